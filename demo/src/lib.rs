@@ -1,0 +1,1 @@
+//! Delivers every event type to an axum and an actix receiver

@@ -1,0 +1,14 @@
+#![doc = include_str!("../README.md")]
+
+mod answer;
+mod extract;
+mod inbox;
+mod layer;
+mod request;
+
+pub use limbo_verify;
+
+pub use crate::answer::Answer;
+pub use crate::extract::{Webhook, WebhookEvent};
+pub use crate::inbox::inbox;
+pub use crate::layer::{WebhookLayer, WebhookService};

@@ -1,0 +1,1 @@
+//! The limbo-verify command: verify, send, receive and manage webhooks

@@ -1,0 +1,1 @@
+//! SQLite, PostgreSQL and Redis stores and a durable inbox for limbo-verify

@@ -1,0 +1,86 @@
+//! From genuine bytes to an event. A good body takes one pass; any other is read again, slowly,
+//! to say what is wrong with it.
+
+mod explain;
+mod one_pass;
+mod scalar;
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+
+pub(crate) use self::scalar::{Integer, Text, Time};
+use crate::error::{DecodeError, Refusal};
+use crate::event::Event;
+use crate::provider::Provider;
+
+#[derive(Clone)]
+pub(crate) enum Decoded<P: Provider> {
+    Challenge(String),
+    Event(Parts<P>),
+}
+
+/// An envelope that is whole, around content that may not be.
+#[derive(Clone)]
+pub(crate) struct Parts<P: Provider> {
+    pub(crate) id: String,
+    pub(crate) kind: Cow<'static, str>,
+    pub(crate) time: Time,
+    pub(crate) content: Result<(P::Meta, P::Data), DecodeError>,
+}
+
+#[inline]
+pub(crate) fn body<P: Provider>(body: &[u8]) -> Result<Decoded<P>, Refusal> {
+    let Ok(text) = str::from_utf8(body) else {
+        return Err(bad_payload(
+            ".",
+            "expected JSON, found bytes that are not UTF-8",
+        ));
+    };
+    match one_pass::read::<P>(text) {
+        Ok(parts) => Ok(Decoded::Event(parts)),
+        Err(_) => explain::read(text),
+    }
+}
+
+impl<P: Provider> Decoded<P> {
+    #[inline]
+    pub(crate) fn into_event(self, body: Bytes) -> Result<Event<P>, Refusal> {
+        match self {
+            Self::Event(parts) => parts.into_event(body),
+            Self::Challenge(_) => Err(bad_payload(
+                P::ENVELOPE.kind,
+                "expected an event, found a challenge, which is to be echoed",
+            )),
+        }
+    }
+}
+
+impl<P: Provider> Parts<P> {
+    #[inline]
+    pub(crate) fn timestamp(&self) -> Result<Timestamp, Refusal> {
+        let out_of_range =
+            || bad_payload(P::ENVELOPE.time, "expected a time before the year 10000");
+        self.time.timestamp().ok_or_else(out_of_range)
+    }
+
+    #[inline]
+    pub(crate) fn into_event(self, body: Bytes) -> Result<Event<P>, Refusal> {
+        let time = self.timestamp()?;
+        let (meta, data) = self.content.map_err(Refusal::BadEventData)?;
+        Ok(Event {
+            id: self.id,
+            kind: self.kind,
+            time,
+            meta,
+            data,
+            tenant: None,
+            body,
+        })
+    }
+}
+
+fn bad_payload(path: &str, problem: impl Into<Box<str>>) -> Refusal {
+    Refusal::BadPayload(DecodeError::new(path, problem))
+}

@@ -1,0 +1,108 @@
+//! A claim on an id, which is settled whatever becomes of the future that holds it.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::builder::Limits;
+use super::drain::Active;
+use super::lease::Lease;
+use super::memory::{Digest, MemoryStore};
+use super::outcome::Outcome;
+use super::raw_event::RawEvent;
+use super::store::{Claim, Store, Token};
+use crate::Refusal;
+
+/// The memory store is held directly, which spares it boxed futures, timers and renewals.
+pub(super) enum Ids {
+    Memory(MemoryStore),
+    Other(Arc<dyn Store>),
+}
+
+pub(super) enum Held<'a> {
+    Memory(MemoryClaim<'a>),
+    Lease(Lease),
+}
+
+impl Ids {
+    pub(super) fn new(store: impl Store) -> Self {
+        match (&store as &dyn Any).downcast_ref::<MemoryStore>() {
+            Some(memory) => Self::Memory(memory.clone()),
+            None => Self::Other(Arc::new(store)),
+        }
+    }
+
+    /// `Err` is the answer for an event that is not ours to handle.
+    #[inline]
+    pub(super) async fn claim(
+        &self,
+        event: &RawEvent,
+        limits: &Limits,
+        active: Active,
+    ) -> Result<Held<'_>, Outcome> {
+        match self {
+            Self::Memory(store) => {
+                // This claim dies with its holder, so one lease can cover the handler's whole time.
+                let lease = limits.handler_timeout + limits.lease;
+                let (digest, token) = (store.digest(event.key()), Token::random());
+                acquired(store.claim_digest(digest, token, lease))?;
+                Ok(Held::Memory(MemoryClaim {
+                    store,
+                    digest,
+                    token,
+                    retention: limits.retention,
+                    succeeded: false,
+                    _active: active,
+                }))
+            }
+            Self::Other(store) => {
+                let mut lease = Lease::new(store, event, limits, active);
+                acquired(Box::pin(lease.claim()).await?)?;
+                Ok(Held::Lease(lease))
+            }
+        }
+    }
+}
+
+#[inline]
+fn acquired(claim: Claim) -> Result<(), Outcome> {
+    match claim {
+        Claim::Acquired => Ok(()),
+        Claim::InFlight => Err(Refusal::InFlight.into()),
+        Claim::Done => Err(Outcome::Duplicate),
+    }
+}
+
+impl Held<'_> {
+    /// Marks the id done or frees it. Dropping the claim frees it too.
+    #[inline]
+    pub(super) async fn settle(self, succeeded: bool) {
+        match self {
+            Self::Memory(mut claim) => {
+                claim.succeeded = succeeded;
+                drop(claim);
+            }
+            Self::Lease(lease) => Box::pin(lease.settle(succeeded)).await,
+        }
+    }
+}
+
+pub(super) struct MemoryClaim<'a> {
+    store: &'a MemoryStore,
+    digest: Digest,
+    token: Token,
+    retention: Duration,
+    succeeded: bool,
+    _active: Active,
+}
+
+impl Drop for MemoryClaim<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.succeeded {
+            self.store.complete_digest(self.digest, self.retention);
+        } else {
+            self.store.release_digest(self.digest, self.token);
+        }
+    }
+}

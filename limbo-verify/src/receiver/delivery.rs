@@ -1,0 +1,223 @@
+//! The ways to give a verified delivery to a handler: `once`, and a layer around a whole service.
+
+use std::fmt::{self, Display};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::gate::{Admitted, refuse};
+use super::handling::Receiver;
+use super::outcome::Outcome;
+use super::raw_event::RawEvent;
+use super::report::{Checked, Report};
+use crate::{Event, Provider, Refusal};
+
+/// For adapters: a genuine, fresh event on its way to a handler.
+#[must_use = "nothing is handled or deduplicated until `once` is called"]
+pub struct Delivery<P: Provider>(State<P>);
+
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
+enum State<P: Provider> {
+    Unclaimed(Receiver<P>, Admitted<P>),
+    /// A layer further out holds the claim, and will settle and report it.
+    Claimed(Claimed<P>),
+}
+
+impl<P: Provider> Delivery<P> {
+    #[inline]
+    pub(super) fn new(receiver: &Receiver<P>, admitted: Admitted<P>) -> Self {
+        Self(State::Unclaimed(receiver.clone(), admitted))
+    }
+
+    /// The id, type, tenant and bytes.
+    pub fn raw(&self) -> &RawEvent {
+        match &self.0 {
+            State::Unclaimed(_, admitted) => &admitted.raw,
+            State::Claimed(claimed) => claimed.raw(),
+        }
+    }
+
+    pub(super) fn is_claimed(&self) -> bool {
+        matches!(self.0, State::Claimed(_))
+    }
+
+    /// Runs `handler` on the event, unless it is done or in flight.
+    pub async fn once<F, E>(self, handler: impl FnOnce(Event<P>) -> F) -> Outcome
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        self.run(|event| async { handler(event?).await.map_err(failed) })
+            .await
+    }
+
+    /// As [`once`](Self::once) with the bytes, so it runs even when `data` does not decode.
+    pub async fn once_raw<F, E>(self, handler: impl FnOnce(RawEvent) -> F) -> Outcome
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        let raw = self.raw().clone();
+        self.run(|_| async { handler(raw).await.map_err(failed) })
+            .await
+    }
+
+    async fn run<F>(self, work: impl FnOnce(Result<Event<P>, Refusal>) -> F) -> Outcome
+    where
+        F: Future<Output = Result<(), Refusal>>,
+    {
+        match self.0 {
+            State::Claimed(claimed) => match work(claimed.take_event()).await {
+                Ok(()) => Outcome::Handled,
+                Err(refusal) => claimed.fail(refusal),
+            },
+            State::Unclaimed(receiver, admitted) => {
+                let Admitted {
+                    raw,
+                    checked,
+                    event,
+                } = admitted;
+                let outcome = match receiver
+                    .under_claim(&raw, || work(event), Result::is_ok)
+                    .await
+                {
+                    Ok(Ok(())) => Outcome::Handled,
+                    Ok(Err(refusal)) => refusal.into(),
+                    Err(outcome) => outcome,
+                };
+                report(&raw, checked, None, outcome)
+            }
+        }
+    }
+
+    /// Runs an inner service under the claim, which its response settles: a `status` of 2xx marks
+    /// the id done, and any other, or none, frees it.
+    ///
+    /// `Err` is the answer to give when the service did not run or did not finish.
+    pub async fn around<F: Future>(
+        self,
+        service: impl FnOnce(Claimed<P>) -> F,
+        status: impl Fn(&F::Output) -> Option<u16>,
+    ) -> Result<F::Output, Outcome> {
+        let (receiver, admitted) = match self.0 {
+            State::Unclaimed(receiver, admitted) => (receiver, admitted),
+            State::Claimed(claimed) => return Ok(service(claimed).await),
+        };
+        let undecoded = admitted.event.as_ref().err().map(ToString::to_string);
+        let claimed = Claimed(Arc::new(UnderLayer {
+            receiver,
+            raw: admitted.raw,
+            event: Mutex::new(admitted.event.ok()),
+            failure: OnceLock::new(),
+        }));
+        let UnderLayer {
+            receiver,
+            raw,
+            failure,
+            ..
+        } = &*claimed.0;
+
+        let succeeded = |response: &F::Output| matches!(status(response), Some(200..300));
+        let result = receiver
+            .under_claim(raw, || service(claimed.clone()), succeeded)
+            .await;
+
+        let outcome = match (&result, failure.get()) {
+            (Err(outcome), _) => outcome.clone(),
+            (Ok(response), _) if succeeded(response) => Outcome::Handled,
+            (Ok(_), Some(refusal)) => refusal.clone().into(),
+            (Ok(response), None) => Outcome::Refused(Refusal::HandlerFailed(
+                status(response).map_or("gave no response".into(), |s| format!("answered {s}")),
+            )),
+        };
+        let note = undecoded.as_deref().filter(|_| outcome.is_acknowledged());
+        let _ = report(raw, admitted.checked, note, outcome);
+        result
+    }
+}
+
+impl<P: Provider> fmt::Debug for Delivery<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Delivery").field(self.raw()).finish()
+    }
+}
+
+/// For adapters: what a layer leaves in the request for the extractors behind it.
+#[derive(Clone)]
+pub struct Claimed<P: Provider>(Arc<UnderLayer<P>>);
+
+struct UnderLayer<P: Provider> {
+    receiver: Receiver<P>,
+    raw: RawEvent,
+    /// The first extractor to ask takes this; any other decodes again.
+    event: Mutex<Option<Event<P>>>,
+    /// Why the inner service failed, so that the layer's one log event can say.
+    failure: OnceLock<Refusal>,
+}
+
+impl<P: Provider> Claimed<P> {
+    /// The id, type, tenant and bytes.
+    pub fn raw(&self) -> &RawEvent {
+        &self.0.raw
+    }
+
+    /// The typed event, or the answer to give when its `data` does not fit.
+    pub fn event(&self) -> Result<Event<P>, Outcome> {
+        self.take_event().map_err(|refusal| self.fail(refusal))
+    }
+
+    /// This delivery, for a `once` or second layer that must not claim it again.
+    ///
+    /// `None` if they belong to another `receiver`, which has its own keys to check.
+    pub fn delivery(&self, receiver: Option<&Receiver<P>>) -> Option<Delivery<P>> {
+        let ours = receiver.is_none_or(|receiver| receiver.is(&self.0.receiver));
+        ours.then(|| Delivery(State::Claimed(self.clone())))
+    }
+
+    fn take_event(&self) -> Result<Event<P>, Refusal> {
+        let decoded = self.0.event.lock().ok().and_then(|mut event| event.take());
+        decoded.map_or_else(
+            || {
+                let mut event = Event::from_trusted(self.0.raw.body.clone())?;
+                event.tenant.clone_from(&self.0.raw.tenant);
+                Ok(event)
+            },
+            Ok,
+        )
+    }
+
+    fn fail(&self, refusal: Refusal) -> Outcome {
+        self.0.failure.get_or_init(|| refusal.clone());
+        refusal.into()
+    }
+}
+
+impl<P: Provider> fmt::Debug for Claimed<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Claimed").field(self.raw()).finish()
+    }
+}
+
+impl Outcome {
+    /// For adapters: fails closed on a route that lacks some set-up, and logs what to add.
+    pub fn misconfigured<P: Provider>(advice: &str) -> Self {
+        refuse::<P>(Refusal::Misconfigured(advice.to_owned()))
+    }
+}
+
+fn failed(error: impl Display) -> Refusal {
+    Refusal::HandlerFailed(format!("failed: {error:#}"))
+}
+
+#[inline]
+pub(super) fn report(
+    event: &RawEvent,
+    checked: Option<Checked>,
+    note: Option<&str>,
+    outcome: Outcome,
+) -> Outcome {
+    let report = Report {
+        event: Some(event),
+        checked,
+        note,
+    };
+    report.of(event.provider, outcome)
+}

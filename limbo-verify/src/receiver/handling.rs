@@ -1,0 +1,191 @@
+//! The second half of the pipeline: claim the id, run the handler, settle.
+
+use std::fmt::{self, Display};
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::Stream;
+
+use super::claim::Ids;
+use super::delivery::Delivery;
+use super::gate::{Admitted, Gate};
+use super::guard::{Cut, within};
+use super::head::Head;
+use super::outcome::Outcome;
+use super::raw_event::RawEvent;
+use super::store::Store;
+use crate::{Event, Keys, Provider, Refusal, SetupError, Verifier};
+
+/// Verifies deliveries and runs a handler once for each event. Clones share everything.
+///
+/// This is at-least-once delivery with duplicates suppressed. An event is acknowledged only after
+/// its handler has succeeded, and is then not handled again for as long as the store remembers it.
+/// A crash between the handler's work and the store's mark repeats the event.
+///
+/// The axum and actix crates serve it over HTTP. A queue consumer calls it directly:
+///
+/// ```
+/// use limbo_verify::{Event, Limbo, MemoryStore, Outcome, Receiver, Secret, Verifier};
+///
+/// async fn save(event: Event<Limbo>) -> std::io::Result<()> {
+///     println!("{}", event.id);
+///     Ok(())
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), limbo_verify::SetupError> {
+/// # let secret = Secret::new("whsec_example")?;
+/// # let body = r#"{"id":"evt_1","type":"a.b","created_at":"2030-01-01T00:00:00Z"}"#;
+/// # let now = limbo_verify::Timestamp::now().as_second();
+/// # let signature = limbo_verify::sign::<Limbo>(body.as_bytes(), &secret, now);
+/// let receiver = Receiver::start(Verifier::<Limbo>::new(secret), MemoryStore::new()).await?;
+/// assert_eq!(receiver.receive(body, &signature, save).await, Outcome::Handled);
+/// assert_eq!(receiver.receive(body, &signature, save).await, Outcome::Duplicate);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Receiver<P>(Arc<Shared<P>>);
+
+struct Shared<P> {
+    gate: Gate<P>,
+    ids: Ids,
+}
+
+impl<P: Provider> Receiver<P> {
+    /// Starts a receiver with the default [settings](super::Builder).
+    ///
+    /// The store decides what is promised: [`MemoryStore`](super::MemoryStore) forgets at every
+    /// restart and is not shared between replicas, so production wants `limbo-verify-store`.
+    pub async fn start(verifier: Verifier<P>, store: impl Store) -> Result<Self, SetupError> {
+        Self::builder(verifier).start(store).await
+    }
+
+    pub(super) fn new(gate: Gate<P>, store: impl Store) -> Self {
+        let ids = Ids::new(store);
+        Self(Arc::new(Shared { gate, ids }))
+    }
+
+    /// Takes a delivery that did not come over HTTP through the whole pipeline.
+    ///
+    /// Its age is measured now, so a queue that can lag needs a wider
+    /// [`max_age`](Verifier::max_age). Dropping the future cancels the handler and frees the id.
+    pub async fn receive<F, E>(
+        &self,
+        body: impl Into<Bytes>,
+        signature: &str,
+        handler: impl FnOnce(Event<P>) -> F,
+    ) -> Outcome
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        let admission = self.0.gate.admit_message(None, body.into(), signature);
+        match admission.await {
+            Ok(admitted) => Delivery::new(self, admitted).once(handler).await,
+            Err(outcome) => outcome,
+        }
+    }
+
+    /// As [`receive`](Self::receive), for a receiver with tenants; `tenant` goes to the look-up.
+    pub async fn receive_for<F, E>(
+        &self,
+        tenant: &str,
+        body: impl Into<Bytes>,
+        signature: &str,
+        handler: impl FnOnce(Event<P>) -> F,
+    ) -> Outcome
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        let gate = &self.0.gate;
+        match gate
+            .admit_message(Some(tenant), body.into(), signature)
+            .await
+        {
+            Ok(admitted) => Delivery::new(self, admitted).once(handler).await,
+            Err(outcome) => outcome,
+        }
+    }
+
+    /// Runs `handler` unless `event` is done or in flight: the pipeline from the claim onwards,
+    /// for an event that is already trusted.
+    pub async fn once<F, E>(&self, event: Event<P>, handler: impl FnOnce(Event<P>) -> F) -> Outcome
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        let admitted = Admitted {
+            raw: RawEvent::from(&event),
+            checked: None,
+            event: Ok(event),
+        };
+        Delivery::new(self, admitted).once(handler).await
+    }
+
+    /// For adapters: reads and verifies a request. `Err` is a delivery that ends here, be it
+    /// refused or a challenge.
+    pub async fn accept<E>(
+        &self,
+        head: impl Head,
+        chunks: impl Stream<Item = Result<Bytes, E>>,
+    ) -> Result<Delivery<P>, Outcome> {
+        let admitted = self.0.gate.admit_request(head, chunks).await?;
+        Ok(Delivery::new(self, admitted))
+    }
+
+    /// Replaces the keys of this receiver and its clones, without pausing deliveries.
+    ///
+    /// Fails on a receiver with tenants, whose keys come from its look-up.
+    pub fn replace_keys(&self, keys: impl Into<Keys>) -> Result<(), SetupError> {
+        self.0.gate.replace_keys(keys.into())
+    }
+
+    /// Refuses new events with a 503, and waits until those being handled are settled.
+    ///
+    /// Call it before the server stops: a server does not know of handlers whose client has hung
+    /// up. It waits no longer than the handler's time limit and two of the store's.
+    pub async fn drain(&self) {
+        self.0.gate.drain(self.0.gate.limits.handler_timeout).await;
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Runs `work` under a claim on the event's id, which is marked done only if it `succeeded`.
+    pub(super) async fn under_claim<F: Future>(
+        &self,
+        event: &RawEvent,
+        work: impl FnOnce() -> F,
+        succeeded: impl FnOnce(&F::Output) -> bool,
+    ) -> Result<F::Output, Outcome> {
+        let Shared { gate, ids } = &*self.0;
+        let claim = ids.claim(event, &gate.limits, gate.drain.enter()?).await?;
+
+        // A block of its own, so that a handler out of time is dropped before its id is freed.
+        let result = {
+            #[cfg(feature = "metrics")]
+            let _timer = super::report::HandlerTimer(P::NAME, tokio::time::Instant::now());
+            within(gate.limits.handler_timeout, pin!(async { work().await })).await
+        };
+
+        claim.settle(result.as_ref().is_ok_and(succeeded)).await;
+        result.map_err(|cut| {
+            let advice = match cut {
+                Cut::TimedOut(_) => " and was cancelled; work this slow belongs in the inbox",
+                Cut::Panicked => "",
+            };
+            Refusal::HandlerFailed(format!("{cut}{advice}")).into()
+        })
+    }
+}
+
+impl<P: Provider> fmt::Debug for Receiver<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver")
+            .field("provider", &P::NAME)
+            .field("limits", &self.0.gate.limits)
+            .finish_non_exhaustive()
+    }
+}
