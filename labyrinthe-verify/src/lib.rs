@@ -1,1 +1,43 @@
-//! Verify, decode and deduplicate Labyrinthe webhooks, in a script, axum or actix-web
+#![doc = include_str!("../README.md")]
+
+/// Everything else: other vendors, tenants, and the traits for stores of your own.
+pub use limbo_verify;
+pub use limbo_verify::labyrinthe::{
+    BalanceLow, CampaignCompleted, Data, Labyrinthe, MessageStatus, MessageStatusChanged, Otp,
+    OtpReason, OtpStatus, TestPing, verify as construct_event,
+};
+pub use limbo_verify::{Clock, DecodeError, Keys, RawJson, Refusal, Secret, SetupError, Timestamp};
+#[cfg(any(feature = "axum", feature = "actix"))]
+pub use limbo_verify::{MemoryStore, Outcome, RawEvent};
+
+/// A Labyrinthe event.
+pub type Event = limbo_verify::Event<Labyrinthe>;
+
+/// Checks Labyrinthe deliveries, with several keys or a window of your own.
+pub type Verifier = limbo_verify::Verifier<Labyrinthe>;
+
+/// Verifies Labyrinthe deliveries and runs a handler once for each event.
+#[cfg(any(feature = "axum", feature = "actix"))]
+pub type Receiver = limbo_verify::Receiver<Labyrinthe>;
+
+/// Verifies Labyrinthe deliveries and commits them to an inbox.
+#[cfg(any(feature = "axum", feature = "actix"))]
+pub type InboxReceiver = limbo_verify::InboxReceiver<Labyrinthe>;
+
+/// The axum extractor and layer.
+#[cfg(feature = "axum")]
+pub mod axum {
+    pub use limbo_verify_axum::{Answer, WebhookEvent, WebhookLayer, inbox};
+
+    /// Extracts a genuine, fresh Labyrinthe delivery.
+    pub type Webhook = limbo_verify_axum::Webhook<crate::Labyrinthe>;
+}
+
+/// The actix-web extractor and middleware.
+#[cfg(feature = "actix")]
+pub mod actix {
+    pub use limbo_verify_actix::{Answer, WebhookEvent, WebhookMiddleware, inbox};
+
+    /// Extracts a genuine, fresh Labyrinthe delivery.
+    pub type Webhook = limbo_verify_actix::Webhook<crate::Labyrinthe>;
+}
