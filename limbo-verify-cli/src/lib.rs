@@ -1,1 +1,0 @@
-//! The limbo-verify command: verify, send, receive and manage webhooks

@@ -1,0 +1,57 @@
+//! Data goes to stdout and words to stderr. Nothing here panics on a closed pipe, and outside text
+//! cannot steer a terminal or break a line.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::failure::Failure;
+
+/// Writes `value` to stdout as one line of JSON, and flushes it.
+pub(crate) fn print(value: &impl Serialize) -> Result<(), Failure> {
+    print_json(serde_json::to_string(value).map_err(Failure::setup)?)
+}
+
+/// As [`print`], for JSON that is already text, on one line.
+pub(crate) fn print_json(json: String) -> Result<(), Failure> {
+    // JSON lets these stand bare in a string, where an escape means the same.
+    let mut line = escape_controls(json);
+    line.push('\n');
+    write(line.as_bytes())
+}
+
+/// Writes `bytes` to stdout as they are, and flushes them.
+pub(crate) fn write(bytes: &[u8]) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+    written.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
+        _ => Failure::setup(format_args!("cannot write to stdout: {error}")),
+    })
+}
+
+/// Writes one line for people to stderr.
+pub(crate) fn say(words: impl Display) {
+    let line = escape_controls(words.to_string()) + "\n";
+    // With stderr gone there is no one left to tell.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+fn escape_controls(text: String) -> String {
+    // Line and paragraph separators, and the marks that reorder text on a screen.
+    let steers = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_unsafe = |c: char| c.is_control() || steers(c);
+    if !text.contains(is_unsafe) {
+        return text;
+    }
+    let mut escaped = String::with_capacity(text.len() + 16);
+    for c in text.chars() {
+        if is_unsafe(c) {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
