@@ -1,1 +1,18 @@
-//! Signed sample webhooks, a reference sender and a local sandbox of Limbo, Labyrinthe and LimAI
+#![doc = include_str!("../README.md")]
+
+#[cfg(feature = "deliver")]
+mod deliver;
+mod edit;
+mod error;
+mod sample;
+mod signed;
+mod vendor;
+
+#[cfg(feature = "deliver")]
+pub use crate::deliver::{
+    Answer, Attempt, Challenge, Delivery, Failure, HangUp, Sender, TestClock,
+};
+pub use crate::error::Error;
+pub use crate::sample::Sample;
+pub use crate::signed::Signed;
+pub use crate::vendor::Vendor;
