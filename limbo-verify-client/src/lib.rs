@@ -1,1 +1,18 @@
-//! Limbo's and LimAI's webhook management APIs, with catch-up and secret rotation
+#![doc = include_str!("../README.md")]
+
+mod api;
+mod error;
+mod lenient;
+mod paging;
+mod receiver_url;
+mod rotation;
+
+pub mod limai;
+pub mod limbo;
+
+pub use limbo_verify;
+
+pub use crate::api::{Api, ApiToken, Issued};
+pub use crate::error::{ApiError, Error, Problem};
+pub use crate::receiver_url::ReceiverUrl;
+pub use crate::rotation::{KeyFile, Replicas};
