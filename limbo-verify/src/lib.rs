@@ -2,6 +2,8 @@
 
 mod clock;
 mod decode;
+#[cfg(feature = "diagnose")]
+mod diagnose;
 mod error;
 mod event;
 mod keys;
@@ -21,6 +23,8 @@ pub use bytes::Bytes;
 pub use jiff::Timestamp;
 
 pub use crate::clock::Clock;
+#[cfg(feature = "diagnose")]
+pub use crate::diagnose::{Cause, Diagnosis, Hint, MacCheck};
 pub use crate::error::{DecodeError, Refusal, SecretProblem, SetupError};
 pub use crate::event::{Event, RawJson};
 pub use crate::keys::Keys;
