@@ -1,1 +1,37 @@
-//! SQLite, PostgreSQL and Redis stores and a durable inbox for limbo-verify
+#![cfg_attr(feature = "sqlite", doc = include_str!("../README.md"))]
+#![cfg_attr(
+    not(feature = "sqlite"),
+    doc = "Durable stores and an inbox for `limbo-verify`. Each backend is a feature."
+)]
+
+#[cfg(feature = "conformance")]
+pub mod conformance;
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
+mod driver;
+mod error;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod inbox;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+/// The version of sqlx whose pools and connections this crate takes.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use sqlx;
+
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
+pub use crate::driver::AnyStore;
+pub use crate::error::{Error, TxError};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use crate::inbox::{Counts, Entry, Filter, SqlInbox, State, Verdict, Worker, WorkerBuilder};
+#[cfg(feature = "postgres")]
+pub use crate::postgres::PostgresStore;
+#[cfg(feature = "redis")]
+pub use crate::redis::RedisStore;
+#[cfg(feature = "sqlite")]
+pub use crate::sqlite::SqliteStore;

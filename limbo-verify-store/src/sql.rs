@@ -1,0 +1,44 @@
+//! What SQLite and PostgreSQL share.
+
+use sqlx::{Database, Pool};
+
+use crate::Error;
+use crate::driver::Fault;
+
+/// The first half of the SHA-256 of a [`StoredKey`](crate::driver::StoredKey).
+pub(crate) type Digest = [u8; 16];
+
+/// How many expired rows of each table one sweep removes.
+pub(crate) const SWEEP_ROWS: i64 = 500;
+
+/// Opens a connection as `pool` would, its `after_connect` included, but outside its limit.
+pub(crate) async fn open_beside<DB: Database>(
+    pool: &Pool<DB>,
+    options: <DB::Connection as sqlx::Connection>::Options,
+) -> Result<DB::Connection, sqlx::Error> {
+    let settings = pool.options().clone().min_connections(0);
+    let twin = settings.connect_lazy_with(options);
+    Ok(twin.acquire().await?.detach())
+}
+
+pub(crate) fn database(error: sqlx::Error) -> Error {
+    Error::Database(error.to_string())
+}
+
+impl From<sqlx::Error> for Fault {
+    fn from(error: sqlx::Error) -> Self {
+        let cure: fn(Error) -> Self = match error.as_database_error() {
+            Some(refusal) => {
+                #[cfg(feature = "sqlite")]
+                let cure = crate::sqlite::cure(refusal);
+                #[cfg(not(feature = "sqlite"))]
+                let cure = None;
+                #[cfg(feature = "postgres")]
+                let cure = cure.or(crate::postgres::cure(refusal));
+                cure.unwrap_or(Self::Other)
+            }
+            None => Self::Other,
+        };
+        cure(database(error))
+    }
+}
