@@ -1,19 +1,36 @@
-//! The line that `verify` and `listen` print for an event.
+//! The line that is printed for an event.
 
 use limbo_verify::{Event, Provider};
-use serde_json::Value;
+use serde::Serialize;
 
-/// The event's facts, then its whole body. The body is copied and not parsed again, so numbers stay
-/// exact and depth has no limit.
+/// What `verify` and `listen` print.
 pub(crate) fn event_line<P: Provider>(event: &Event<P>) -> String {
-    let mut line = format!(
-        r#"{{"ok":true,"provider":"{}","id":{},"type":{},"known":{},"event":"#,
-        P::NAME,
-        Value::from(&*event.id),
-        Value::from(&*event.kind),
-        event.is_known(),
-    );
-    push_on_one_line(&mut line, &String::from_utf8_lossy(&event.body));
+    #[derive(Serialize)]
+    struct Facts<'a> {
+        ok: bool,
+        provider: &'a str,
+        id: &'a str,
+        #[serde(rename = "type")]
+        kind: &'a str,
+        known: bool,
+    }
+    let facts = Facts {
+        ok: true,
+        provider: P::NAME,
+        id: &event.id,
+        kind: &event.kind,
+        known: event.is_known(),
+    };
+    with_body(&facts, &event.body)
+}
+
+/// The fields of the struct `facts`, then a verified `body` as `event`. The body is copied and not
+/// parsed again, so numbers stay exact and depth has no limit.
+pub(crate) fn with_body(facts: &impl Serialize, body: &[u8]) -> String {
+    let mut line = serde_json::to_string(facts).expect("the facts are plain fields");
+    line.pop();
+    line.push_str(r#","event":"#);
+    push_on_one_line(&mut line, &String::from_utf8_lossy(body));
     line.push('}');
     line
 }

@@ -33,7 +33,13 @@ pub(crate) fn read(path: Option<&Path>) -> Result<Option<Vec<u8>>, Failure> {
 
 /// As [`read`], for a body that we are to sign.
 pub(crate) fn read_to_sign(path: Option<&Path>) -> Result<Vec<u8>, Failure> {
-    read(path)?.ok_or_else(|| Failure::setup(too_large()))
+    let body = read(path)?.ok_or_else(|| Failure::setup(too_large()))?;
+    if let Some(fault) = encoding_fault(&body) {
+        say(format_args!(
+            "warning: signed as it is, but a receiver will refuse it, since {fault}"
+        ));
+    }
+    Ok(body)
 }
 
 pub(crate) fn too_large() -> String {

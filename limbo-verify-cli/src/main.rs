@@ -1,15 +1,21 @@
 //! The `limbo-verify` command.
 
+mod completions;
 mod event_line;
 mod failure;
+mod inbox;
 mod input;
+mod listen;
 mod output;
 mod secrets;
+mod server;
 mod sign;
+mod store;
 mod vendor;
 mod verify;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
@@ -37,6 +43,9 @@ struct Cli {
 enum Command {
     Verify(verify::Args),
     Sign(sign::Args),
+    Listen(listen::Args),
+    Inbox(inbox::Args),
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -50,16 +59,18 @@ fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Verify(args) => with_provider!(args.provider, P => verify::run::<P>(&args)),
         Command::Sign(args) => with_provider!(args.provider, P => sign::run::<P>(&args)),
+        Command::Listen(args) => block_on(listen::run(args)),
+        Command::Inbox(args) => block_on(inbox::run(args)),
+        Command::Completions(args) => completions::run(&args),
     }
 }
 
 /// Runs a command that needs sockets. `verify` and `sign` never pay for the runtime.
-#[allow(dead_code)]
 fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|error| Failure::setup(format_args!("cannot start the runtime: {error}")))?;
     let result = runtime.block_on(command);
-    // Dropping it would wait for a blocked read or write that no one needs any more.
-    runtime.shutdown_background();
+    // Long enough to drop the tasks, which kills their programs, but not to wait on a blocked write.
+    runtime.shutdown_timeout(Duration::from_secs(2));
     result
 }

@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use limbo_verify::{Provider, Timestamp};
 
 use crate::failure::Failure;
-use crate::output::say;
 use crate::secrets::SecretArgs;
 use crate::vendor::Vendor;
 use crate::{input, output};
@@ -15,7 +14,7 @@ use crate::{input, output};
 #[command(after_help = "\
 Example:
   curl --data-binary @body.json -H \"Limbo-Signature: $(limbo-verify sign limbo body.json)\" \\
-      http://127.0.0.1:8080/webhooks/limbo")]
+      http://127.0.0.1:3000/webhooks/limbo")]
 pub(crate) struct Args {
     /// Who to sign as
     #[arg(ignore_case = true)]
@@ -32,11 +31,6 @@ pub(crate) struct Args {
 pub(crate) fn run<P: Provider>(args: &Args) -> Result<(), Failure> {
     let keys = args.secrets.keys(args.provider)?;
     let body = input::read_to_sign(args.file.as_deref())?;
-    if let Some(fault) = input::encoding_fault(&body) {
-        say(format_args!(
-            "warning: signed as it is, but a receiver will refuse it, since {fault}"
-        ));
-    }
     let now = args.now.unwrap_or_else(Timestamp::now).as_second();
     let header = limbo_verify::sign::<P>(&body, keys.newest(), now);
     output::write(format!("{header}\n").as_bytes())

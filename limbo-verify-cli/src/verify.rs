@@ -1,14 +1,16 @@
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use limbo_verify::{Clock, Keys, Provider, Refusal, Timestamp, Verifier};
+use limbo_verify::{
+    Cause, Clock, Diagnosis, Keys, MacCheck, Provider, Refusal, Timestamp, Verifier,
+};
 use serde_json::Value;
 
 use crate::event_line::event_line;
 use crate::failure::Failure;
-use crate::secrets::SecretArgs;
+use crate::output::say;
+use crate::secrets::{self, SecretArgs};
 use crate::vendor::Vendor;
 use crate::{input, output};
 
@@ -57,12 +59,81 @@ pub(crate) fn run<P: Provider>(args: &Args) -> Result<(), Failure> {
     let verifier = args.verifier::<P>(args.secrets.keys(args.provider)?);
     let signature = args.signature.to_string_lossy();
     let Some(body) = input::read(args.file.as_deref())? else {
-        return Err(refuse("body_too_large", &[], input::too_large()));
+        print_refusal("body_too_large", &[]);
+        return Err(Failure::failed(input::too_large()));
     };
     match accept(&verifier, &body, &signature) {
         Ok(line) => output::print_json(line),
-        Err(refusal) => Err(refuse(refusal.code(), &[], refusal)),
+        Err(refusal) => {
+            let (hints, words) = explain(args, &verifier, &body, &signature);
+            print_refusal(refusal.code(), &hints);
+            words.lines().for_each(say);
+            Err(Failure::failed(refusal))
+        }
     }
+}
+
+/// The hints' codes, and lines for a person.
+fn explain<P: Provider>(
+    args: &Args,
+    verifier: &Verifier<P>,
+    body: &[u8],
+    signature: &str,
+) -> (Vec<&'static str>, String) {
+    let diagnosis = verifier.diagnose(body, signature);
+    let mut words = diagnosis.to_string();
+    let mut causes: Vec<Cause> = diagnosis.hints.iter().map(|hint| hint.cause).collect();
+
+    if !is_proved(&diagnosis)
+        && let Some((vendor, theirs)) = under_other_secrets::<P>(args, body, signature)
+    {
+        words = format!(
+            "other_provider: The delivery is signed with the secret in {}. \
+             Check it as {}, or put each secret in its own provider's variable.",
+            vendor.secret_variable(),
+            vendor.name(),
+        );
+        causes.push(Cause::OtherProvider);
+        for hint in (theirs.hints.iter()).filter(|hint| hint.cause != Cause::OtherProvider) {
+            words += &format!("\n{hint}");
+            causes.push(hint.cause);
+        }
+        causes.sort();
+    }
+
+    if let Some(fault) = input::encoding_fault(body)
+        && !causes.contains(&Cause::ByteOrderMark)
+    {
+        words += &format!("\nnote: {fault}");
+    }
+    let name = signature.split_once(':').map(|(name, _)| name.trim());
+    if name.is_some_and(|name| name.eq_ignore_ascii_case(P::SIGNATURE_HEADER)) {
+        words += "\nnote: --signature takes the header's value alone, without its name";
+    }
+    if diagnosis.fresh == Some(false) && causes.is_empty() && is_proved(&diagnosis) {
+        words += "\nnote: to examine a saved delivery, add --ignore-age";
+    }
+    (causes.into_iter().map(Cause::code).collect(), words)
+}
+
+/// Finds another provider whose secret in the environment gives this MAC.
+fn under_other_secrets<P: Provider>(
+    args: &Args,
+    body: &[u8],
+    signature: &str,
+) -> Option<(Vendor, Diagnosis)> {
+    let mut others = (Vendor::ALL.into_iter()).filter(|&vendor| vendor != args.provider);
+    others.find_map(|vendor| {
+        let keys = secrets::from_env(vendor).ok()??;
+        let diagnosis = args.verifier::<P>(keys).diagnose(body, signature);
+        is_proved(&diagnosis).then_some((vendor, diagnosis))
+    })
+}
+
+/// Whether one of the keys that were tried made the MAC.
+fn is_proved(diagnosis: &Diagnosis) -> bool {
+    !diagnosis.hints.is_empty()
+        || !matches!(diagnosis.mac, MacCheck::Differs | MacCheck::Unreadable)
 }
 
 fn accept<P: Provider>(
@@ -80,7 +151,7 @@ fn accept<P: Provider>(
     })
 }
 
-fn refuse(error: &str, hints: &[&str], why: impl Display) -> Failure {
+fn print_refusal(error: &str, hints: &[&str]) {
     #[derive(serde::Serialize)]
     struct Line<'a> {
         ok: bool,
@@ -90,5 +161,4 @@ fn refuse(error: &str, hints: &[&str], why: impl Display) -> Failure {
     let ok = false;
     // The exit status gives the verdict even if no one reads the line.
     let _ = output::print(&Line { ok, error, hints });
-    Failure::failed(why)
 }

@@ -1,0 +1,78 @@
+//! Which store a command uses.
+
+use limbo_verify_store::sqlx::sqlite::SqliteConnectOptions;
+use limbo_verify_store::{AnyStore, SqlInbox};
+
+use crate::failure::Failure;
+
+/// Holds the URL where an argument would show its password to every user of the machine.
+pub(crate) const STORE_VARIABLE: &str = "LIMBO_VERIFY_STORE";
+
+#[derive(clap::Args)]
+pub(crate) struct StoreArgs {
+    /// memory, sqlite:PATH, postgres://... or redis://...; put one with a password in the variable
+    #[arg(long, value_name = "URL", global = true)]
+    #[arg(env = STORE_VARIABLE, hide_env_values = true)]
+    store: Option<String>,
+    /// The endpoint's name in the store: the same for replicas, different for each service
+    #[arg(long, global = true)]
+    name: Option<String>,
+}
+
+impl StoreArgs {
+    pub(crate) fn is_given(&self) -> bool {
+        self.url().is_some()
+    }
+
+    /// `None` for memory.
+    pub(crate) async fn ids(&self) -> Result<Option<AnyStore>, Failure> {
+        let Some((url, name)) = self.durable()? else {
+            return Ok(None);
+        };
+        AnyStore::connect(url, name)
+            .await
+            .map(Some)
+            .map_err(unusable)
+    }
+
+    pub(crate) async fn inbox(&self) -> Result<SqlInbox, Failure> {
+        let (url, name) = self.durable()?.ok_or_else(|| {
+            Failure::setup("an inbox needs --store sqlite:PATH or postgres://..., and --name")
+        })?;
+        SqlInbox::connect(url, name).await.map_err(unusable)
+    }
+
+    /// As [`inbox`](Self::inbox), but a mistyped path must not pass for an empty inbox.
+    pub(crate) async fn existing_inbox(&self) -> Result<SqlInbox, Failure> {
+        if let Some((scheme, path)) = self.url().and_then(|url| url.split_once(':'))
+            && scheme.eq_ignore_ascii_case("sqlite")
+            && let Ok(options) = format!("sqlite:{path}").parse::<SqliteConnectOptions>()
+            && !options.get_filename().exists()
+        {
+            let path = options.get_filename();
+            return Err(Failure::setup(format_args!("there is no file {path:?}")));
+        }
+        self.inbox().await
+    }
+
+    fn url(&self) -> Option<&str> {
+        let url = self.store.as_deref().map(str::trim);
+        url.filter(|url| !url.is_empty())
+    }
+
+    fn durable(&self) -> Result<Option<(&str, &str)>, Failure> {
+        let url = self.url().filter(|url| !url.eq_ignore_ascii_case("memory"));
+        match (url, &self.name) {
+            (None, _) => Ok(None),
+            (Some(url), Some(name)) => Ok(Some((url, name))),
+            (Some(_), None) => Err(Failure::setup(
+                "a store other than memory needs --name NAME, which keeps this endpoint's ids \
+                 apart from other services'",
+            )),
+        }
+    }
+}
+
+pub(crate) fn unusable(error: limbo_verify_store::Error) -> Failure {
+    Failure::setup(format_args!("cannot use the store: {error}"))
+}
