@@ -5,6 +5,8 @@ mod deliver;
 mod edit;
 mod error;
 mod sample;
+#[cfg(feature = "sandbox")]
+pub mod sandbox;
 mod signed;
 mod vendor;
 

@@ -27,6 +27,7 @@ pub struct Sample<P> {
     shift: SignedDuration,
     restamp: bool,
     tamper: bool,
+    unsigned: bool,
     provider: PhantomData<P>,
 }
 
@@ -63,6 +64,7 @@ impl<P: Vendor> Sample<P> {
             shift: SignedDuration::ZERO,
             restamp: P::RESTAMPS_BODY,
             tamper: false,
+            unsigned: false,
             provider: PhantomData,
         };
         empty.with_body(body.into())
@@ -111,6 +113,13 @@ impl<P: Vendor> Sample<P> {
         self
     }
 
+    /// Leaves the signature header out of every attempt.
+    #[must_use]
+    pub fn unsigned(mut self) -> Self {
+        self.unsigned = true;
+        self
+    }
+
     /// Keeps Labyrinthe's `timestamp` as it is in every attempt.
     #[must_use]
     pub fn verbatim(mut self) -> Self {
@@ -148,7 +157,10 @@ impl<P: Vendor> Sample<P> {
         let now = shift(now, self.shift);
         let stamped = self.restamp.then(|| self.dated(now)).flatten();
         let mut body = stamped.unwrap_or_else(|| self.body());
-        let signature = limbo_verify::sign::<P>(&body, secret, now.as_second());
+        let signature = match self.unsigned {
+            true => String::new(),
+            false => limbo_verify::sign::<P>(&body, secret, now.as_second()),
+        };
         let headers = P::headers(&self.id, &self.kind, &body);
         if self.tamper {
             let other_id = Value::from(format!("{}0", self.id));
@@ -156,6 +168,21 @@ impl<P: Vendor> Sample<P> {
             body = forged.unwrap_or_else(|_| [&body[..], b"0"].concat()).into();
         }
         Signed::new((P::SIGNATURE_HEADER, signature), headers, body)
+    }
+
+    /// The same sample under the type of the vendor whose name `P` was found to have.
+    #[cfg(feature = "sandbox")]
+    pub(crate) fn cast<Q>(self) -> Sample<Q> {
+        Sample {
+            body: self.body,
+            id: self.id,
+            kind: self.kind,
+            shift: self.shift,
+            restamp: self.restamp,
+            tamper: self.tamper,
+            unsigned: self.unsigned,
+            provider: PhantomData,
+        }
     }
 
     fn enveloped(kind: &str, now: Timestamp, rest: &str) -> Self {

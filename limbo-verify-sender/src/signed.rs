@@ -9,7 +9,7 @@ use crate::Error;
 /// One attempt's headers and body, from [`Sample::sign`](crate::Sample::sign).
 #[derive(Clone, PartialEq, Eq)]
 pub struct Signed {
-    /// The signature comes first.
+    /// The signature comes first. One with no value is not sent.
     headers: Vec<(&'static str, String)>,
     body: Bytes,
 }
@@ -21,7 +21,7 @@ impl Signed {
         body: Bytes,
     ) -> Self {
         // These repeat text from the body, which may be anything. Receivers do not need them.
-        others.retain(|(_, value)| !value.is_empty() && HeaderValue::from_str(value).is_ok());
+        others.retain(|(_, value)| HeaderValue::from_str(value).is_ok());
         let mut headers = vec![signature, ("content-type", "application/json".to_owned())];
         headers.append(&mut others);
         Self { headers, body }
@@ -34,10 +34,11 @@ impl Signed {
 
     /// The vendor's headers, as lower-case names and their values.
     pub fn headers(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        self.headers.iter().map(|(name, value)| (*name, &**value))
+        let headers = self.headers.iter().map(|(name, value)| (*name, &**value));
+        headers.filter(|(_, value)| !value.is_empty())
     }
 
-    /// The value of the signature header.
+    /// The value of the signature header; empty if the sample is unsigned.
     pub fn signature(&self) -> &str {
         &self.headers[0].1
     }

@@ -50,6 +50,15 @@ impl Attempt {
         self.answer.as_ref().is_ok_and(Answer::is_acknowledgement)
     }
 
+    /// Whether the answer was a 2xx with a challenge's `value`, bare or as `{"challenge":…}`.
+    pub fn echoes(&self, value: &str) -> bool {
+        let holds = |body: &[u8]| {
+            body.trim_ascii() == value.as_bytes()
+                || edit::get::<String>(body, "challenge").as_deref() == Some(value)
+        };
+        self.is_acknowledged() && self.answer.as_ref().is_ok_and(|answer| holds(&answer.body))
+    }
+
     /// The code in a refusal's body, `{"error":"<code>"}`.
     pub fn error_code(&self) -> Option<String> {
         edit::get(&self.answer.as_ref().ok()?.body, "error")
@@ -77,13 +86,6 @@ impl Answer {
 
     pub(crate) fn is_acknowledgement(&self) -> bool {
         (200..300).contains(&self.status)
-    }
-
-    /// Whether it is a 2xx with `value`, bare or as the JSON field `challenge`.
-    pub(crate) fn echoes(&self, value: &str) -> bool {
-        let field = || edit::get::<String>(&self.body, "challenge");
-        self.is_acknowledgement()
-            && (self.body.trim_ascii() == value.as_bytes() || field().as_deref() == Some(value))
     }
 }
 
@@ -122,9 +124,8 @@ pub struct Challenge {
 }
 
 impl Challenge {
-    /// Whether the answer was a 2xx with the value, bare or as `{"challenge":…}`.
+    /// Whether the answer [echoes](Attempt::echoes) the value.
     pub fn is_echoed(&self) -> bool {
-        let answer = self.attempt.answer.as_ref();
-        answer.is_ok_and(|answer| answer.echoes(&self.value))
+        self.attempt.echoes(&self.value)
     }
 }

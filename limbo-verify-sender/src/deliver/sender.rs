@@ -134,18 +134,28 @@ impl<P: Vendor> Sender<P> {
 
     /// Makes attempts on the vendor's schedule, until one gets a 2xx or the vendor would give up.
     pub async fn deliver(&self, sample: &Sample<P>) -> Delivery {
+        self.deliver_with(sample, |_| {}).await
+    }
+
+    /// As [`deliver`](Self::deliver), and calls `each` as every attempt ends.
+    pub async fn deliver_with(
+        &self,
+        sample: &Sample<P>,
+        mut each: impl FnMut(&Attempt),
+    ) -> Delivery {
         let turn = self.next_turn();
         let mut rng = Rng::with_seed(self.seed.wrapping_add(turn as u64)).fork();
         let (mut attempts, mut waited) = (Vec::with_capacity(1), Duration::ZERO);
         loop {
             let mut retry = attempts.len();
-            let attempt = self.queued(sample, turn + retry).await;
+            let mut attempt = self.queued(sample, turn + retry).await;
+            attempt.waited = waited;
+            each(&attempt);
             if self.until_acknowledged {
                 retry %= P::RETRY_WAITS.len().max(1);
             }
             let wait = schedule::wait::<P>(retry, &attempt, &mut rng);
-            let wait = wait.filter(|_| !attempt.is_acknowledged());
-            attempts.push(Attempt { waited, ..attempt });
+            attempts.push(attempt);
             let Some(wait) = wait else {
                 let id = sample.id().to_owned();
                 return Delivery { id, attempts };
