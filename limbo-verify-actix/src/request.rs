@@ -1,7 +1,5 @@
 //! Shows an actix request to the core.
 
-use std::collections::HashMap;
-
 use actix_web::dev::Payload;
 use actix_web::{HttpMessage, HttpRequest};
 use limbo_verify::receiver::{Claimed, Delivery, Head};
@@ -20,13 +18,11 @@ impl Head for RequestHead<'_> {
     }
 
     fn path_parameter(&mut self, name: &str) -> Option<String> {
-        let value = self.0.match_info().get(name)?;
-        if !value.contains('%') {
-            return Some(value.to_owned());
-        }
+        let path = self.0.match_info();
+        let place = path.iter().position(|(found, _)| found == name)?;
         // The router leaves `%2F`, `%25` and `%2B` as they are; only `load` decodes them.
-        let mut all: HashMap<String, String> = self.0.match_info().load().unwrap_or_default();
-        Some(all.remove(name).unwrap_or_default())
+        let values: Vec<String> = path.load().unwrap_or_default();
+        Some(values.into_iter().nth(place).unwrap_or_default())
     }
 }
 

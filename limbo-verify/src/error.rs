@@ -1,5 +1,6 @@
 //! Errors, split by who must act. None holds a secret, an expected MAC or a payload.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -178,12 +179,16 @@ impl Refusal {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("at `{}`: {problem}", path.escape_debug())]
 pub struct DecodeError {
-    path: Box<str>,
-    problem: Box<str>,
+    path: Cow<'static, str>,
+    problem: Cow<'static, str>,
 }
 
 impl DecodeError {
-    pub(crate) fn new(path: impl Into<Box<str>>, problem: impl Into<Box<str>>) -> Self {
+    #[inline]
+    pub(crate) fn new(
+        path: impl Into<Cow<'static, str>>,
+        problem: impl Into<Cow<'static, str>>,
+    ) -> Self {
         Self {
             path: path.into(),
             problem: problem.into(),

@@ -1,4 +1,5 @@
-//! Reading, checking and writing signature headers. Reading and checking never allocate.
+//! Reading, checking and writing signature headers. Reading and checking never allocate, and are
+//! inlined so that each provider's scheme folds into constants.
 
 use hmac::Hmac;
 use sha2::Sha256;
@@ -90,7 +91,7 @@ impl Scheme {
     }
 
     /// Takes the next part off the front of `rest`.
-    #[inline]
+    #[inline(always)]
     fn next_part<'a>(self, rest: &mut &'a [u8]) -> Option<Part<'a>> {
         if rest.is_empty() {
             return None;
@@ -104,7 +105,7 @@ impl Scheme {
         Some(self.classify(part.trim_ascii()).unwrap_or(Part::Other))
     }
 
-    #[inline]
+    #[inline(always)]
     fn classify(self, part: &[u8]) -> Option<Part<'_>> {
         let digits = match self {
             Self::Body { prefix } => {
@@ -124,7 +125,7 @@ impl Scheme {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn value_of<'a>(name: &str, part: &'a [u8]) -> Option<&'a [u8]> {
     let rest = part.strip_prefix(name.as_bytes())?.trim_ascii_start();
     Some(rest.strip_prefix(b"=")?.trim_ascii_start())
@@ -142,7 +143,7 @@ pub(crate) struct Signature<'a> {
 }
 
 impl<'a> Signature<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(scheme: Scheme, header: &'a [u8]) -> Result<Self, Refusal> {
         use Refusal::MalformedSignature as Malformed;
 
@@ -183,7 +184,7 @@ impl<'a> Signature<'a> {
     }
 
     /// Whether any MAC in the header is this key's for `body`, which is hashed once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn matches(&self, key: &Hmac<Sha256>, body: &[u8]) -> bool {
         let expected = mac_of(key, self.scheme.signed_bytes(self.digits, body));
         let mut matched = same(&expected, &self.first);

@@ -8,9 +8,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
-use super::one_pass::EventVisitor;
+use super::one_pass::Fill;
 use super::scalar::TimeSeed;
-use super::{Decoded, Parts, bad_payload};
+use super::{Decoded, MISSING, Parts, bad_payload};
 use crate::error::{DecodeError, Refusal};
 use crate::provider::Provider;
 
@@ -37,30 +37,29 @@ pub(super) fn read<P: Provider>(text: &str) -> Result<Decoded<P>, Refusal> {
     let mended = replace_lone_surrogates(text);
     let mut json = serde_json::Deserializer::from_str(&mended);
     let mut track = serde_path_to_error::Track::new();
-    let decoded = serde_path_to_error::Deserializer::new(&mut json, &mut track)
-        .deserialize_map(EventVisitor::<P>::new(Some(&kind)));
-    let content = match (decoded, track.path().to_string()) {
-        (Ok(parts), _) => parts.content,
-        (Err(error), path) if path != "." => Err(DecodeError::new(path, problem(&error))),
-        (Err(error), _) if error.to_string().starts_with("missing field") => {
-            Err(DecodeError::new("data", "the field is missing"))
+    let mut parts = Parts::blank();
+    parts.kind = kind.clone().into();
+    let filled = serde_path_to_error::Deserializer::new(&mut json, &mut track)
+        .deserialize_map(Fill(&mut parts));
+    match (filled, track.path().to_string()) {
+        (Ok(()), _) => {}
+        (Err(error), path) if path != "." => {
+            parts.data = Err(DecodeError::new(path, problem(&error)))
         }
+        // Blank parts already say that `data` is missing.
+        (Err(error), _) if error.to_string().starts_with("missing field") => {}
         (Err(_), _) => return Err(bad_payload(".", "an envelope field stands twice")),
-    };
-    Ok(Decoded::Event(Parts {
-        id,
-        kind: kind.into(),
-        time,
-        content,
-    }))
+    }
+    (parts.id, parts.kind, parts.time) = (id, kind.into(), time);
+    Ok(Decoded::Event(parts))
 }
 
-fn field<'a>(fields: &Fields<'a>, name: &str) -> Result<&'a RawValue, Refusal> {
-    let missing = || bad_payload(name, "the field is missing");
+fn field<'a>(fields: &Fields<'a>, name: &'static str) -> Result<&'a RawValue, Refusal> {
+    let missing = || bad_payload(name, MISSING);
     fields.get(name).copied().ok_or_else(missing)
 }
 
-fn text_field(fields: &Fields<'_>, name: &str) -> Result<String, Refusal> {
+fn text_field(fields: &Fields<'_>, name: &'static str) -> Result<String, Refusal> {
     match String::deserialize(field(fields, name)?) {
         Ok(text) if text.is_empty() => Err(bad_payload(name, "expected text, found it empty")),
         Ok(text) => Ok(text),

@@ -15,19 +15,23 @@ use crate::error::{DecodeError, Refusal};
 use crate::event::Event;
 use crate::provider::Provider;
 
+const MISSING: &str = "the field is missing";
+
 #[derive(Clone)]
 pub(crate) enum Decoded<P: Provider> {
     Challenge(String),
-    Event(Parts<P>),
+    /// Boxed and filled in place: moving it from step to step cost more than the allocation.
+    Event(Box<Parts<P>>),
 }
 
-/// An envelope that is whole, around content that may not be.
+/// An envelope that is whole, around data that may not be.
 #[derive(Clone)]
 pub(crate) struct Parts<P: Provider> {
     pub(crate) id: String,
     pub(crate) kind: Cow<'static, str>,
     pub(crate) time: Time,
-    pub(crate) content: Result<(P::Meta, P::Data), DecodeError>,
+    pub(crate) meta: P::Meta,
+    pub(crate) data: Result<P::Data, DecodeError>,
 }
 
 #[inline]
@@ -38,8 +42,9 @@ pub(crate) fn body<P: Provider>(body: &[u8]) -> Result<Decoded<P>, Refusal> {
             "expected JSON, found bytes that are not UTF-8",
         ));
     };
-    match one_pass::read::<P>(text) {
-        Ok(parts) => Ok(Decoded::Event(parts)),
+    let mut parts = Parts::blank();
+    match one_pass::read::<P>(text, &mut parts) {
+        Ok(()) => Ok(Decoded::Event(parts)),
         Err(_) => explain::read(text),
     }
 }
@@ -48,7 +53,7 @@ impl<P: Provider> Decoded<P> {
     #[inline]
     pub(crate) fn into_event(self, body: Bytes) -> Result<Event<P>, Refusal> {
         match self {
-            Self::Event(parts) => parts.into_event(body),
+            Self::Event(parts) => parts.into_event(body, None),
             Self::Challenge(_) => Err(bad_payload(
                 P::ENVELOPE.kind,
                 "expected an event, found a challenge, which is to be echoed",
@@ -59,6 +64,17 @@ impl<P: Provider> Decoded<P> {
 
 impl<P: Provider> Parts<P> {
     #[inline]
+    fn blank() -> Box<Self> {
+        Box::new(Self {
+            id: String::new(),
+            kind: Cow::Borrowed(""),
+            time: Time::Seconds(0),
+            meta: P::Meta::default(),
+            data: Err(DecodeError::new("data", MISSING)),
+        })
+    }
+
+    #[inline]
     pub(crate) fn timestamp(&self) -> Result<Timestamp, Refusal> {
         let out_of_range =
             || bad_payload(P::ENVELOPE.time, "expected a time before the year 10000");
@@ -66,21 +82,23 @@ impl<P: Provider> Parts<P> {
     }
 
     #[inline]
-    pub(crate) fn into_event(self, body: Bytes) -> Result<Event<P>, Refusal> {
-        let time = self.timestamp()?;
-        let (meta, data) = self.content.map_err(Refusal::BadEventData)?;
+    pub(crate) fn into_event(
+        self: Box<Self>,
+        body: Bytes,
+        tenant: Option<String>,
+    ) -> Result<Event<P>, Refusal> {
         Ok(Event {
+            time: self.timestamp()?,
+            data: self.data.map_err(Refusal::BadEventData)?,
             id: self.id,
             kind: self.kind,
-            time,
-            meta,
-            data,
-            tenant: None,
+            meta: self.meta,
+            tenant,
             body,
         })
     }
 }
 
-fn bad_payload(path: &str, problem: impl Into<Box<str>>) -> Refusal {
+fn bad_payload(path: &'static str, problem: impl Into<Cow<'static, str>>) -> Refusal {
     Refusal::BadPayload(DecodeError::new(path, problem))
 }

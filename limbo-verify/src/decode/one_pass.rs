@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::marker::PhantomData;
 
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor};
@@ -13,87 +12,67 @@ use super::scalar::{Text, TimeSeed};
 use crate::provider::Provider;
 
 #[inline]
-pub(super) fn read<P: Provider>(text: &str) -> serde_json::Result<Parts<P>> {
+pub(super) fn read<P: Provider>(text: &str, parts: &mut Parts<P>) -> serde_json::Result<()> {
     let mut json = serde_json::Deserializer::from_str(text);
-    let parts = json.deserialize_map(EventVisitor::new(None))?;
-    json.end()?;
-    Ok(parts)
+    json.deserialize_map(Fill(parts))?;
+    json.end()
 }
 
-pub(super) struct EventVisitor<'a, P> {
-    /// The type, if an earlier pass found it.
-    kind: Option<&'a str>,
-    provider: PhantomData<P>,
-}
+/// Fills in blank parts. If they already have a type, `data` is decoded where it stands.
+pub(super) struct Fill<'a, P: Provider>(pub(super) &'a mut Parts<P>);
 
-impl<'a, P> EventVisitor<'a, P> {
-    pub(super) fn new(kind: Option<&'a str>) -> Self {
-        Self {
-            kind,
-            provider: PhantomData,
-        }
-    }
-}
-
-impl<'de, P: Provider> Visitor<'de> for EventVisitor<'_, P> {
-    type Value = Parts<P>;
+impl<'de, P: Provider> Visitor<'de> for Fill<'_, P> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
     #[inline]
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Parts<P>, A::Error> {
-        let names = P::ENVELOPE;
-        let (mut id, mut kind, mut time) = (None::<String>, None::<Cow<'static, str>>, None);
-        let (mut data, mut early_data) = (None, None::<&RawValue>);
-        let mut meta = P::Meta::default();
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let (names, parts) = (P::ENVELOPE, self.0);
+        let [mut has_id, mut has_kind, mut has_time, mut has_data] = [false; 4];
+        let mut early_data = RawValue::NULL;
 
         while let Some(Text(name)) = map.next_key()? {
             let name = &*name;
-            let repeated = if name == names.id {
-                id.replace(map.next_value()?).is_some()
+            let seen = if name == names.id {
+                parts.id = map.next_value()?;
+                &mut has_id
             } else if name == names.kind {
-                kind.replace(intern::<P>(map.next_value()?)).is_some()
+                parts.kind = intern::<P>(map.next_value()?);
+                &mut has_kind
             } else if name == names.time {
-                let seed = TimeSeed(names.time_format);
-                time.replace(map.next_value_seed(seed)?).is_some()
+                parts.time = map.next_value_seed(TimeSeed(names.time_format))?;
+                &mut has_time
             } else if name == "data" {
-                let repeated = data.is_some() || early_data.is_some();
-                match self.kind.or(kind.as_deref()) {
-                    Some(kind) => data = Some(map.next_value_seed(DataSeed::<P>::new(kind))?),
-                    None => early_data = Some(map.next_value()?),
+                if parts.kind.is_empty() {
+                    early_data = map.next_value()?;
+                } else {
+                    map.next_value_seed(DataSeed(parts))?;
                 }
-                repeated
-            } else if let Some(field) = P::meta_field(&mut meta, name) {
-                *field = map.next_value()?;
-                false
+                &mut has_data
             } else {
-                map.next_value::<IgnoredAny>()?;
-                false
+                match P::meta_field(&mut parts.meta, name) {
+                    Some(field) => *field = map.next_value()?,
+                    None => _ = map.next_value::<IgnoredAny>()?,
+                }
+                continue;
             };
-            if repeated {
+            if std::mem::replace(seen, true) {
                 return Err(Error::custom("an envelope field stands twice"));
             }
         }
 
-        let (Some(id), Some(kind), Some(time)) = (id, kind, time) else {
-            return Err(Error::custom("an envelope field is missing"));
-        };
-        if id.is_empty() || kind.is_empty() || P::CHALLENGE_TYPE == Some(&kind) {
+        let whole = has_time && !parts.id.is_empty() && !parts.kind.is_empty();
+        if !whole || P::CHALLENGE_TYPE == Some(&parts.kind) {
             return Err(Error::custom("not an event"));
         }
-        let data = match data {
-            Some(data) => data,
-            None => P::decode_data(&kind, early_data.unwrap_or(RawValue::NULL))
-                .map_err(|_| Error::missing_field("data"))?,
-        };
-        Ok(Parts {
-            id,
-            kind,
-            time,
-            content: Ok((meta, data)),
-        })
+        if parts.data.is_err() {
+            let decoded = DataSeed(parts).deserialize(early_data);
+            decoded.map_err(|_| Error::missing_field("data"))?;
+        }
+        Ok(())
     }
 }
 
@@ -106,19 +85,13 @@ fn intern<P: Provider>(Text(kind): Text<'_>) -> Cow<'static, str> {
     }
 }
 
-struct DataSeed<'a, P>(&'a str, PhantomData<P>);
-
-impl<'a, P> DataSeed<'a, P> {
-    fn new(kind: &'a str) -> Self {
-        Self(kind, PhantomData)
-    }
-}
+struct DataSeed<'a, P: Provider>(&'a mut Parts<P>);
 
 impl<'de, P: Provider> DeserializeSeed<'de> for DataSeed<'_, P> {
-    type Value = P::Data;
+    type Value = ();
 
     #[inline]
-    fn deserialize<D: Deserializer<'de>>(self, data: D) -> Result<P::Data, D::Error> {
-        P::decode_data(self.0, data)
+    fn deserialize<D: Deserializer<'de>>(self, data: D) -> Result<(), D::Error> {
+        P::decode_data(&self.0.kind, data).map(|data| self.0.data = Ok(data))
     }
 }

@@ -3,18 +3,20 @@
 use std::fmt::{self, Display};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use futures_util::{FutureExt, TryFutureExt};
+
 use super::gate::{Admitted, refuse};
 use super::handling::Receiver;
 use super::outcome::Outcome;
 use super::raw_event::RawEvent;
 use super::report::{Checked, Report};
+use crate::decode::Parts;
 use crate::{Event, Provider, Refusal};
 
 /// For adapters: a genuine, fresh event on its way to a handler.
 #[must_use = "nothing is handled or deduplicated until `once` is called"]
 pub struct Delivery<P: Provider>(State<P>);
 
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum State<P: Provider> {
     Unclaimed(Receiver<P>, Admitted<P>),
     /// A layer further out holds the claim, and will settle and report it.
@@ -40,50 +42,59 @@ impl<P: Provider> Delivery<P> {
     }
 
     /// Runs `handler` on the event, unless it is done or in flight.
-    pub async fn once<F, E>(self, handler: impl FnOnce(Event<P>) -> F) -> Outcome
+    #[inline]
+    pub fn once<F, E>(self, handler: impl FnOnce(Event<P>) -> F) -> impl Future<Output = Outcome>
     where
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
-        self.run(|event| async { handler(event?).await.map_err(failed) })
-            .await
+        self.run(|raw, parts| Ok(handler(event(raw, parts)?)))
     }
 
     /// As [`once`](Self::once) with the bytes, so it runs even when `data` does not decode.
-    pub async fn once_raw<F, E>(self, handler: impl FnOnce(RawEvent) -> F) -> Outcome
+    pub fn once_raw<F, E>(
+        self,
+        handler: impl FnOnce(RawEvent) -> F,
+    ) -> impl Future<Output = Outcome>
     where
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
-        let raw = self.raw().clone();
-        self.run(|_| async { handler(raw).await.map_err(failed) })
-            .await
+        self.run(|raw, _| Ok(handler(raw.clone())))
     }
 
-    async fn run<F>(self, work: impl FnOnce(Result<Event<P>, Refusal>) -> F) -> Outcome
+    async fn run<F, E>(
+        self,
+        begin: impl FnOnce(&RawEvent, Option<Box<Parts<P>>>) -> Result<F, Refusal>,
+    ) -> Outcome
     where
-        F: Future<Output = Result<(), Refusal>>,
+        F: Future<Output = Result<(), E>>,
+        E: Display,
     {
+        let work = |raw, parts| match begin(raw, parts) {
+            Ok(handling) => handling.map_err(failed).left_future(),
+            Err(refusal) => std::future::ready(Err(refusal)).right_future(),
+        };
         match self.0 {
-            State::Claimed(claimed) => match work(claimed.take_event()).await {
+            State::Claimed(ref claimed) => match work(claimed.raw(), claimed.take_parts()).await {
                 Ok(()) => Outcome::Handled,
                 Err(refusal) => claimed.fail(refusal),
             },
-            State::Unclaimed(receiver, admitted) => {
-                let Admitted {
-                    raw,
+            State::Unclaimed(
+                ref receiver,
+                Admitted {
+                    ref raw,
                     checked,
-                    event,
-                } = admitted;
-                let outcome = match receiver
-                    .under_claim(&raw, || work(event), Result::is_ok)
-                    .await
-                {
+                    parts,
+                },
+            ) => {
+                let handling = receiver.under_claim(raw, || work(raw, Some(parts)), Result::is_ok);
+                let outcome = match handling.await {
                     Ok(Ok(())) => Outcome::Handled,
                     Ok(Err(refusal)) => refusal.into(),
                     Err(outcome) => outcome,
                 };
-                report(&raw, checked, None, outcome)
+                report(raw, checked, None, outcome)
             }
         }
     }
@@ -101,11 +112,11 @@ impl<P: Provider> Delivery<P> {
             State::Unclaimed(receiver, admitted) => (receiver, admitted),
             State::Claimed(claimed) => return Ok(service(claimed).await),
         };
-        let undecoded = admitted.event.as_ref().err().map(ToString::to_string);
+        let undecoded = admitted.parts.data.as_ref().err().map(ToString::to_string);
         let claimed = Claimed(Arc::new(UnderLayer {
             receiver,
             raw: admitted.raw,
-            event: Mutex::new(admitted.event.ok()),
+            parts: Mutex::new(Some(admitted.parts)),
             failure: OnceLock::new(),
         }));
         let UnderLayer {
@@ -148,7 +159,7 @@ struct UnderLayer<P: Provider> {
     receiver: Receiver<P>,
     raw: RawEvent,
     /// The first extractor to ask takes this; any other decodes again.
-    event: Mutex<Option<Event<P>>>,
+    parts: Mutex<Option<Box<Parts<P>>>>,
     /// Why the inner service failed, so that the layer's one log event can say.
     failure: OnceLock<Refusal>,
 }
@@ -161,7 +172,7 @@ impl<P: Provider> Claimed<P> {
 
     /// The typed event, or the answer to give when its `data` does not fit.
     pub fn event(&self) -> Result<Event<P>, Outcome> {
-        self.take_event().map_err(|refusal| self.fail(refusal))
+        event(self.raw(), self.take_parts()).map_err(|refusal| self.fail(refusal))
     }
 
     /// This delivery, for a `once` or second layer that must not claim it again.
@@ -172,16 +183,8 @@ impl<P: Provider> Claimed<P> {
         ours.then(|| Delivery(State::Claimed(self.clone())))
     }
 
-    fn take_event(&self) -> Result<Event<P>, Refusal> {
-        let decoded = self.0.event.lock().ok().and_then(|mut event| event.take());
-        decoded.map_or_else(
-            || {
-                let mut event = Event::from_trusted(self.0.raw.body.clone())?;
-                event.tenant.clone_from(&self.0.raw.tenant);
-                Ok(event)
-            },
-            Ok,
-        )
+    fn take_parts(&self) -> Option<Box<Parts<P>>> {
+        self.0.parts.lock().ok()?.take()
     }
 
     fn fail(&self, refusal: Refusal) -> Outcome {
@@ -200,6 +203,16 @@ impl Outcome {
     /// For adapters: fails closed on a route that lacks some set-up, and logs what to add.
     pub fn misconfigured<P: Provider>(advice: &str) -> Self {
         refuse::<P>(Refusal::Misconfigured(advice.to_owned()))
+    }
+}
+
+/// The typed event, from the gate's parts if no one has taken them, or else from the bytes.
+#[inline]
+fn event<P: Provider>(raw: &RawEvent, parts: Option<Box<Parts<P>>>) -> Result<Event<P>, Refusal> {
+    let (body, tenant) = (raw.body.clone(), raw.tenant.clone());
+    match parts {
+        Some(parts) => parts.into_event(body, tenant),
+        None => Event::from_trusted(body).map(|event| Event { tenant, ..event }),
     }
 }
 

@@ -15,9 +15,9 @@ use super::outcome::{ChallengeReply, Outcome};
 use super::raw_event::RawEvent;
 use super::report::{Checked, Report};
 use super::tenant::Tenants;
-use crate::decode::Decoded;
+use crate::decode::{Decoded, Parts};
 use crate::verifier::Window;
-use crate::{Event, Keys, Provider, Refusal, SetupError};
+use crate::{Keys, Provider, Refusal, SetupError};
 
 #[derive(Debug)]
 pub(super) enum KeySource {
@@ -39,7 +39,7 @@ pub(super) struct Gate<P> {
 pub(super) struct Admitted<P: Provider> {
     pub(super) raw: RawEvent,
     pub(super) checked: Option<Checked>,
-    pub(super) event: Result<Event<P>, Refusal>,
+    pub(super) parts: Box<Parts<P>>,
 }
 
 /// Either an event, or the outcome of a delivery that ends here, already reported.
@@ -153,23 +153,19 @@ impl<P: Provider> Gate<P> {
             }
             Err(refusal) => return Err(end(checked, refusal.into())),
         };
+        let in_calendar = parts.timestamp();
+        in_calendar.map_err(|refusal| end(checked, refusal.into()))?;
         let raw = RawEvent {
             provider: P::NAME,
             id: parts.id.clone(),
             kind: parts.kind.clone(),
             tenant,
-            body: body.clone(),
+            body,
         };
-        let mut event = parts.into_event(body);
-        match &mut event {
-            Ok(event) => event.tenant.clone_from(&raw.tenant),
-            Err(Refusal::BadEventData(_)) => {}
-            Err(refusal) => return Err(end(checked, refusal.clone().into())),
-        }
         Ok(Admitted {
             raw,
             checked,
-            event,
+            parts,
         })
     }
 

@@ -15,6 +15,7 @@ use super::head::Head;
 use super::outcome::Outcome;
 use super::raw_event::RawEvent;
 use super::store::Store;
+use crate::decode::{Parts, Time};
 use crate::{Event, Keys, Provider, Refusal, SetupError, Verifier};
 
 /// Verifies deliveries and runs a handler once for each event. Clones share everything.
@@ -118,7 +119,13 @@ impl<P: Provider> Receiver<P> {
         let admitted = Admitted {
             raw: RawEvent::from(&event),
             checked: None,
-            event: Ok(event),
+            parts: Box::new(Parts {
+                id: event.id,
+                kind: event.kind,
+                time: Time::Calendar(event.time),
+                meta: event.meta,
+                data: Ok(event.data),
+            }),
         };
         Delivery::new(self, admitted).once(handler).await
     }

@@ -8,9 +8,10 @@ use super::{Digest, Moment};
 
 #[derive(Default)]
 pub(super) struct Done {
-    /// Oldest first. An id that expired and was done again stands twice; the index has the later.
+    /// Oldest first. An id that expired and was done again stands twice.
     marks: VecDeque<Mark>,
-    /// Serial numbers of marks, which cost 4 bytes a slot where the marks would cost 24.
+    /// Serial numbers of marks, which cost 4 bytes a slot where the marks would cost 24. Those of
+    /// forgotten marks stay until it is full and rebuilt, since each removal would miss the cache.
     index: HashTable<u32>,
     /// The serial number of the oldest mark. They wrap.
     first: u32,
@@ -22,31 +23,17 @@ struct Mark {
 }
 
 impl Done {
+    /// The end of the id's mark, if it has one that has not expired.
     #[inline]
-    pub(super) fn holds(&self, digest: Digest, now: Moment) -> bool {
-        let is_it = |&serial: &u32| self.marks[place(serial, self.first)].digest == digest;
-        let found = self.index.find(digest[0], is_it);
-        found.is_some_and(|&serial| self.marks[place(serial, self.first)].end > now)
+    pub(super) fn end_of(&mut self, digest: Digest, now: Moment) -> Option<&mut Moment> {
+        let place = |serial: &u32| serial.wrapping_sub(self.first) as usize;
+        let serial = self.index.find(digest[0], |serial| {
+            let mark = self.marks.get(place(serial));
+            mark.is_some_and(|mark| mark.digest == digest && mark.end > now)
+        })?;
+        Some(&mut self.marks[place(serial)].end)
     }
 
-    /// Moves the end of the id's live mark, and says whether it had one. An expired mark is
-    /// dropped from the index, to make way for a new one.
-    #[inline]
-    pub(super) fn extend(&mut self, digest: Digest, now: Moment, end: Moment) -> bool {
-        let is_it = |&serial: &u32| self.marks[place(serial, self.first)].digest == digest;
-        let Ok(entry) = self.index.find_entry(digest[0], is_it) else {
-            return false;
-        };
-        let mark = &mut self.marks[place(*entry.get(), self.first)];
-        if mark.end <= now {
-            entry.remove();
-            return false;
-        }
-        mark.end = mark.end.max(end);
-        true
-    }
-
-    /// Adds an id that is not in the index.
     #[inline]
     pub(super) fn push(&mut self, digest: Digest, end: Moment) {
         let length = self.marks.len();
@@ -55,27 +42,28 @@ impl Done {
             self.marks.reserve_exact(length / 4 + 4);
         }
         self.marks.push_back(Mark { digest, end });
-        let hash = |&serial: &u32| self.marks[place(serial, self.first)].digest[0];
-        let serial = self.first.wrapping_add(length as u32);
-        self.index.insert_unique(digest[0], serial, hash);
+        if self.index.len() == self.index.capacity() {
+            self.index = HashTable::with_capacity(length + length / 2 + 1);
+            (0..length).for_each(|place| self.add_to_index(place));
+        }
+        self.add_to_index(length);
     }
 
     /// Forgets the oldest mark if it ends by `moment`, and says whether it did.
     #[inline]
     pub(super) fn forget_oldest(&mut self, moment: Moment) -> bool {
-        let Some(mark) = self.marks.pop_front_if(|mark| mark.end <= moment) else {
-            return false;
-        };
-        let is_it = |&serial: &u32| serial == self.first;
-        if let Ok(entry) = self.index.find_entry(mark.digest[0], is_it) {
-            entry.remove();
-        }
-        self.first = self.first.wrapping_add(1);
-        true
+        let forgot = self.marks.pop_front_if(|mark| mark.end <= moment).is_some();
+        self.first = self.first.wrapping_add(forgot.into());
+        forgot
     }
-}
 
-#[inline]
-fn place(serial: u32, first: u32) -> usize {
-    serial.wrapping_sub(first) as usize
+    #[inline]
+    fn add_to_index(&mut self, place: usize) {
+        let (hash, serial) = (
+            self.marks[place].digest[0],
+            self.first.wrapping_add(place as u32),
+        );
+        let never = |_: &u32| unreachable!("the index is rebuilt before it would grow");
+        self.index.insert_unique(hash, serial, never);
+    }
 }

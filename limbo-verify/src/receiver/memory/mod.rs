@@ -93,7 +93,8 @@ impl MemoryStore {
         let (now, held) = (self.now(), &self.0.held.0);
         let mut shard = self.shard(digest);
         shard.end_lease(digest, None);
-        if shard.done.extend(digest, now, after(now, retention)) {
+        if let Some(end) = shard.done.end_of(digest, now) {
+            *end = after(now, retention).max(*end);
             return;
         }
         // Two out for one in clears a backlog of expired ids without a pause or a task.

@@ -27,7 +27,7 @@ impl Shard {
         now: Moment,
         end: Moment,
     ) -> Claim {
-        if self.done.holds(digest, now) {
+        if self.done.end_of(digest, now).is_some() {
             return Claim::Done;
         }
         let new = Lease { digest, token, end };
