@@ -1,0 +1,57 @@
+//! Verifying and decoding, beside `webhook-verify` and a serde tagged enum.
+
+use std::hint::black_box;
+
+use bench_receive::{grown, race, secret};
+use bench_report::Report;
+use limbo_verify::{Labyrinthe, LimAi, Limbo, Refusal, Secret, labyrinthe, limai, limbo};
+use limbo_verify_sender::Sample;
+use serde_json::Value;
+
+use crate::peer::{Case, Peered};
+
+pub(crate) fn rows(report: &mut Report) {
+    vendor::<Limbo, _>(report, limbo::verify);
+    vendor::<Labyrinthe, _>(report, labyrinthe::verify);
+    vendor::<LimAi, _>(report, limai::verify);
+}
+
+fn vendor<P: Peered, T>(
+    report: &mut Report,
+    function: fn(&[u8], &str, &Secret) -> Result<T, Refusal>,
+) {
+    let typical = Case::<P>::typical;
+    let mut row = |name: &str, target: f64, case: &Case<P>, ours: &mut dyn FnMut()| {
+        let [ours, peer] = race([ours, &mut || case.peer_decode()]);
+        let work = format!("{} verify + decode, {name}: peer / ours", P::NAME);
+        let detail = format!("{} B: {ours:.0} ns, peer {peer:.0}", case.body.len());
+        report.at_least(&work, peer / ours, target, &detail);
+    };
+
+    let (case, secret) = (Case::<P>::new(typical().body()), secret());
+    row("Verifier", 2.2, &case, &mut || case.decode());
+    row("function", 2.2, &case, &mut || {
+        assert!(black_box(function(black_box(&case.body), &case.header, &secret)).is_ok());
+    });
+
+    // Sorted keys put `data` before the type for all three vendors.
+    let mut sorted: Value = serde_json::from_slice(&typical().body()).unwrap();
+    sorted.sort_all_objects();
+    let escaped = String::from_utf8(typical().set(P::TEXT, "TEXT").unwrap().body().into()).unwrap();
+    let escaped = escaped.replace("TEXT", &r"A\u00f1o \/ \ud83c\udfb5 ".repeat(4));
+    let unknown = typical().set(P::ENVELOPE.kind, "new.type").unwrap();
+    let bytes = |sample: Sample<P>| Vec::from(sample.body());
+    for (name, body) in [
+        ("data first", sorted.to_string().into_bytes()),
+        ("escapes", escaped.into_bytes()),
+        ("unknown type", bytes(unknown)),
+        (
+            "10 times the size",
+            bytes(grown(typical(), 10 * case.body.len())),
+        ),
+        ("1 MiB", bytes(grown(typical(), 1 << 20))),
+    ] {
+        let case = Case::<P>::new(body);
+        row(name, 1.0, &case, &mut || case.decode());
+    }
+}

@@ -1,0 +1,144 @@
+//! `webhook-verify` and a serde tagged enum, giving the same typed fields as we do.
+
+use std::hint::black_box;
+
+use bench_receive::{SECRET, secret};
+use limbo_verify::{Labyrinthe, LimAi, Limbo, Timestamp, Verifier, labyrinthe, limai, limbo};
+use limbo_verify_sender::{Sample, Vendor};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) trait Peered: Vendor {
+    const TYPICAL: &str;
+    /// A text field of the typical event.
+    const TEXT: &str;
+    const PEER: (webhook_verify::Provider, &str);
+    type Tagged: DeserializeOwned;
+}
+
+/// One signed body, with both verifiers made ready for it.
+pub(crate) struct Case<P> {
+    pub(crate) body: Vec<u8>,
+    pub(crate) header: String,
+    pub(crate) verifier: Verifier<P>,
+    peer_secret: webhook_verify::Secret,
+}
+
+impl<P: Peered> Case<P> {
+    pub(crate) fn new(body: impl Into<Vec<u8>>) -> Self {
+        let body = body.into();
+        Self {
+            header: limbo_verify::sign::<P>(&body, &secret(), Timestamp::now().as_second()),
+            body,
+            verifier: Verifier::new(secret()),
+            peer_secret: webhook_verify::Secret::new(SECRET),
+        }
+    }
+
+    pub(crate) fn typical() -> Sample<P> {
+        Sample::new(P::TYPICAL)
+    }
+
+    pub(crate) fn verify(&self) {
+        let verified = self
+            .verifier
+            .verify(black_box(&self.body), black_box(&self.header));
+        assert!(black_box(&verified).is_ok());
+    }
+
+    pub(crate) fn decode(&self) {
+        let verified = self
+            .verifier
+            .verify(black_box(&self.body), black_box(&self.header));
+        black_box(verified.unwrap().event().unwrap());
+    }
+
+    pub(crate) fn peer_verify(&self) {
+        let headers = [(P::PEER.1, black_box(&*self.header))];
+        let (body, options) = (black_box(&self.body), Default::default());
+        webhook_verify::verify(P::PEER.0, &headers, body, &self.peer_secret, options).unwrap();
+    }
+
+    pub(crate) fn peer_decode(&self) {
+        self.peer_verify();
+        // Checking the UTF-8 once is faster than `from_slice`, which checks each string.
+        let text = str::from_utf8(black_box(&self.body)).unwrap();
+        black_box(serde_json::from_str::<P::Tagged>(text).unwrap());
+    }
+}
+
+impl Peered for Limbo {
+    const TYPICAL: &str = "delivery.created";
+    const TEXT: &str = "data.delivery.dsp.name";
+    const PEER: (webhook_verify::Provider, &str) =
+        (webhook_verify::Provider::Stripe, "Stripe-Signature");
+    type Tagged = LimboEvent;
+}
+
+impl Peered for Labyrinthe {
+    const TYPICAL: &str = "message.status_changed";
+    const TEXT: &str = "data.error_message";
+    const PEER: (webhook_verify::Provider, &str) =
+        (webhook_verify::Provider::GitHub, "X-Hub-Signature-256");
+    type Tagged = LabyrintheEvent;
+}
+
+impl Peered for LimAi {
+    const TYPICAL: &str = "DOCUMENT_EXTRACTED";
+    const TEXT: &str = "data.errorMessage";
+    const PEER: (webhook_verify::Provider, &str) = Labyrinthe::PEER;
+    type Tagged = LimAiEvent;
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type")]
+#[expect(dead_code, reason = "decoded to be timed")]
+pub(crate) enum LimboEvent {
+    #[serde(rename = "delivery.created")]
+    Delivery {
+        id: String,
+        created_at: Timestamp,
+        data: InDelivery,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "decoded to be timed")]
+pub(crate) struct InDelivery {
+    delivery: limbo::Delivery,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "event")]
+#[expect(dead_code, clippy::large_enum_variant, reason = "decoded to be timed")]
+pub(crate) enum LabyrintheEvent {
+    #[serde(rename = "message.status_changed")]
+    Message {
+        id: String,
+        timestamp: i64,
+        data: labyrinthe::MessageStatusChanged,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "eventType", rename_all_fields = "camelCase")]
+#[expect(dead_code, clippy::large_enum_variant, reason = "decoded to be timed")]
+pub(crate) enum LimAiEvent {
+    #[serde(rename = "DOCUMENT_EXTRACTED")]
+    Extracted {
+        event_id: String,
+        timestamp: Timestamp,
+        organization_id: Option<String>,
+        deployment_id: Option<String>,
+        extraction_schema_id: Option<String>,
+        file_id: Option<String>,
+        job_id: Option<String>,
+        data: limai::DocumentExtracted,
+    },
+    #[serde(other)]
+    Unknown,
+}

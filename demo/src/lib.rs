@@ -1,1 +1,0 @@
-//! Delivers every event type to an axum and an actix receiver
