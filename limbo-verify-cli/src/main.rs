@@ -1,5 +1,7 @@
 //! The `limbo-verify` command.
 
+mod attempt;
+mod check;
 mod completions;
 mod event_line;
 mod failure;
@@ -7,7 +9,9 @@ mod inbox;
 mod input;
 mod listen;
 mod output;
+mod sandbox;
 mod secrets;
+mod send;
 mod server;
 mod sign;
 mod store;
@@ -43,8 +47,11 @@ struct Cli {
 enum Command {
     Verify(verify::Args),
     Sign(sign::Args),
+    Send(send::Args),
     Listen(listen::Args),
+    Check(check::Args),
     Inbox(inbox::Args),
+    Sandbox(sandbox::Args),
     Completions(completions::Args),
 }
 
@@ -59,8 +66,11 @@ fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Verify(args) => with_provider!(args.provider, P => verify::run::<P>(&args)),
         Command::Sign(args) => with_provider!(args.provider, P => sign::run::<P>(&args)),
+        Command::Send(args) => with_provider!(args.provider, P => block_on(send::run::<P>(&args))),
         Command::Listen(args) => block_on(listen::run(args)),
+        Command::Check(args) => with_provider!(args.provider, P => block_on(check::run::<P>(&args))),
         Command::Inbox(args) => block_on(inbox::run(args)),
+        Command::Sandbox(args) => block_on(sandbox::run(args)),
         Command::Completions(args) => completions::run(&args),
     }
 }
