@@ -1,1 +1,4 @@
-//! suite-docs
+//! Compiles every Rust sample in the README and the manual, as doctests.
+
+#[cfg(doctest)]
+include!(concat!(env!("OUT_DIR"), "/pages.rs"));
