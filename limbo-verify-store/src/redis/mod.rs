@@ -32,10 +32,10 @@ impl RedisStore {
     /// A store on the server that `client` connects to, or on its cluster if it is part of one.
     /// `name` is the endpoint's.
     pub fn new(client: Client, name: &str) -> Self {
-        Self::on(Server::One(client), name)
+        Self::on(Server::One(Box::new(client)), name)
     }
 
-    /// A store on a cluster, for a client with several seed nodes or settings of its own.
+    /// A store on a cluster, for a client with several seed nodes or certificates of its own.
     pub fn cluster(client: ClusterClient, name: &str) -> Self {
         Self::on(Server::Cluster(Box::new(client)), name)
     }

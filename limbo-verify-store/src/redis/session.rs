@@ -18,7 +18,7 @@ const FORMAT_KEY: &str = "limbo-verify:format";
 static APPLY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("apply.lua")));
 
 pub(super) enum Server {
-    One(Client),
+    One(Box<Client>),
     Cluster(Box<ClusterClient>),
 }
 

@@ -1,0 +1,117 @@
+//! A receiver for the tests to run, race and kill: `replica MODE URL NAME LEASE_MS LOG`.
+//!
+//! | Mode | Each event |
+//! |---|---|
+//! | `once` | is appended to LOG, except that a tenth of handler runs fail |
+//! | `tx` | is inserted into the table `activity` through `once_in_tx` |
+//! | `inbox` | is stored, and a worker does as `tx` does |
+
+use std::error::Error;
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::post;
+use limbo_verify::{Event, Labyrinthe, Receiver, Verifier};
+use limbo_verify_axum::Webhook;
+use limbo_verify_store::sqlx::{self, PgConnection, SqliteConnection};
+use limbo_verify_store::{AnyStore, PostgresStore, SqlInbox, SqliteStore, TxError};
+
+/// An event with this id ends the process that handles it.
+const FATAL: &str = "fatal";
+/// An event whose id begins so is logged as begun, and then takes two seconds.
+const SLOW: &str = "slow";
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [mode, url, name, lease, log] = &arguments[..] else {
+        return Err("usage: replica MODE URL NAME LEASE_MS LOG".into());
+    };
+    let lease = Duration::from_millis(lease.parse()?);
+    let log = Arc::new(File::options().append(true).create(true).open(log)?);
+    let settings = Receiver::builder(Verifier::<Labyrinthe>::from_env()?).lease(lease);
+
+    let routes = if mode == "inbox" {
+        let inbox = SqlInbox::connect(url, name).await?;
+        let sql = Sql::connect(url, name).await?;
+        let worker = inbox.worker().lease(lease);
+        let worker = worker.backoff(Duration::from_millis(20), Duration::from_millis(500));
+        let attempts = std::env::var("MAX_ATTEMPTS").map_or(Ok(1000), |text| text.parse())?;
+        let worker = worker.max_attempts(attempts);
+        let _ = worker.start(move |event| sql.clone().insert(event)).await?;
+        let receiver = settings.start_inbox(inbox).await?;
+        Router::new().route("/", limbo_verify_axum::inbox(receiver))
+    } else {
+        let receiver = settings.start(AnyStore::connect(url, name).await?).await?;
+        let route = if mode == "tx" {
+            let sql = Sql::connect(url, name).await?;
+            post(|webhook: Webhook<_>| webhook.once(|event| sql.insert(event)))
+        } else {
+            post(|webhook: Webhook<_>| webhook.once(|event| append(log, event)))
+        };
+        Router::new().route("/", route).with_state(receiver)
+    };
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    println!("listening on {}", listener.local_addr()?);
+    Ok(axum::serve(listener, routes).await?)
+}
+
+async fn append(log: Arc<File>, event: Event<Labyrinthe>) -> std::io::Result<()> {
+    let write = |word| (&*log).write_all(format!("{word} {}\n", event.id).as_bytes());
+    if event.id.starts_with(SLOW) {
+        write("begun")?;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    } else if fastrand::u8(..10) == 0 {
+        write("failed")?;
+        return Err(std::io::Error::other("this run fails"));
+    }
+    write("handled")
+}
+
+#[derive(Clone)]
+enum Sql {
+    Sqlite(SqliteStore),
+    Postgres(PostgresStore),
+}
+
+impl Sql {
+    async fn connect(url: &str, name: &str) -> Result<Self, limbo_verify_store::Error> {
+        Ok(match url.starts_with("sqlite:") {
+            true => Self::Sqlite(SqliteStore::connect(url, name).await?),
+            false => Self::Postgres(PostgresStore::connect(url, name).await?),
+        })
+    }
+
+    async fn insert(self, event: Event<Labyrinthe>) -> Result<(), TxError<sqlx::Error>> {
+        const INSERT: &str = "INSERT INTO activity (event_id, kind) VALUES ($1, '')";
+        if event.id == FATAL {
+            std::process::exit(1);
+        }
+        match self {
+            Self::Sqlite(store) => {
+                let insert = async |event: Event<_>, tx: &mut SqliteConnection| {
+                    sqlx::query(INSERT)
+                        .bind(event.id)
+                        .execute(tx)
+                        .await
+                        .map(drop)
+                };
+                store.once_in_tx(event, insert).await
+            }
+            Self::Postgres(store) => {
+                let insert = async |event: Event<_>, tx: &mut PgConnection| {
+                    sqlx::query(INSERT)
+                        .bind(event.id)
+                        .execute(tx)
+                        .await
+                        .map(drop)
+                };
+                store.once_in_tx(event, insert).await
+            }
+        }
+    }
+}
