@@ -8,6 +8,7 @@ mod failure;
 mod inbox;
 mod input;
 mod listen;
+mod manage;
 mod output;
 mod sandbox;
 mod secrets;
@@ -51,6 +52,8 @@ enum Command {
     Listen(listen::Args),
     Check(check::Args),
     Inbox(inbox::Args),
+    Endpoints(manage::Endpoints),
+    CatchUp(manage::CatchUp),
     Sandbox(sandbox::Args),
     Completions(completions::Args),
 }
@@ -70,6 +73,8 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Listen(args) => block_on(listen::run(args)),
         Command::Check(args) => with_provider!(args.provider, P => block_on(check::run::<P>(&args))),
         Command::Inbox(args) => block_on(inbox::run(args)),
+        Command::Endpoints(args) => block_on(args.run()),
+        Command::CatchUp(args) => block_on(args.run()),
         Command::Sandbox(args) => block_on(sandbox::run(args)),
         Command::Completions(args) => completions::run(&args),
     }
