@@ -186,7 +186,7 @@ fn a_file_saved_on_windows_is_explained() {
 #[test]
 fn blank_lines_and_spaces_at_the_end_are_one_cause() {
     assert_eq!(explain("{}", "{} \n\n"), [Cause::TrailingNewline]);
-    assert_eq!(explain("{}\n", "{}\n\n"), [Cause::TrailingNewline]);
+    assert_eq!(explain("{}\n", "{}\n\n \n"), [Cause::TrailingNewline]);
     assert_eq!(explain("{}\r\n", "{}"), [Cause::TrailingNewline]);
 }
 

@@ -205,7 +205,7 @@ fn a_set_up_that_would_lose_or_repeat_events_is_refused() {
         ("--store sqlite:ids.db -- true", "--name"),
         ("--inbox", "sqlite"),
         ("--store memory --inbox -- true", "sqlite"),
-        ("--store mysql://u:hunter2@127.0.0.1/d --name t", "sqlite:"),
+        ("--store mysql:hunter2 --name t", "sqlite:"),
         ("--store memory -- ./absent", "./absent"),
         ("--secret-file keys", "limbo=keys"),
     ] {
@@ -214,5 +214,35 @@ fn a_set_up_that_would_lose_or_repeat_events_is_refused() {
             .run();
         ran.assert_setup_error(cause);
         assert!(!ran.stderr.contains("hunter2"));
+    }
+}
+
+#[test]
+#[ignore = "needs a server: run scripts/test"]
+fn replicas_that_share_a_server_run_the_program_once() {
+    for (variable, flags) in [
+        ("TEST_POSTGRES_URL", ""),
+        ("TEST_POSTGRES_URL", "--inbox"),
+        ("TEST_REDIS_URL", ""),
+    ] {
+        let (folder, url) = (folder(), std::env::var(variable).expect(variable));
+        let flags = format!("{flags} --name cli-{}", fastrand::u64(..));
+        let replicas = [(); 2].map(|()| {
+            Server::start(
+                listen(&folder, &flags, "echo ran >> runs").env("LIMBO_VERIFY_STORE", &url),
+            )
+        });
+        for replica in &replicas {
+            replica
+                .send("limbo --body - --race")
+                .feed(body("e1"))
+                .lines(0);
+        }
+        wait_until("the program runs", || !read(&folder, "runs").is_empty());
+        for replica in replicas {
+            replica.signal(Signal::TERM);
+            assert_eq!(replica.end().0, Some(0));
+        }
+        assert_eq!(read(&folder, "runs"), "ran\n");
     }
 }

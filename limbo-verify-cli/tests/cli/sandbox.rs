@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::harness::{Run, Server, cli};
+use crate::harness::{Run, Server, cli, dead_port};
 
 #[test]
 fn an_event_emitted_with_the_printed_token_reaches_a_listener_and_is_shown() {
@@ -39,8 +39,11 @@ fn an_event_emitted_with_the_printed_token_reaches_a_listener_and_is_shown() {
 
 #[test]
 fn a_target_beyond_loopback_is_refused_unless_allowed() {
-    // No event is emitted, so nothing is looked up or sent.
-    let words = "sandbox --addr 127.0.0.1:0 --labyrinthe-to http://receiver.invalid/";
-    cli(words).run().assert_setup_error("only to loopback");
-    Server::start(cli(words).arg("--allow-remote"));
+    // A port of our own, under an address that is not loopback.
+    let (_port, url) = dead_port();
+    let url = url.replace("127.0.0.1", "0.0.0.0");
+    let words = format!("sandbox --addr 127.0.0.1:0 --labyrinthe-to {url}");
+    cli(&words).run().assert_setup_error("only to loopback");
+    let allowed = Server::start(cli(&words).arg("--allow-remote"));
+    assert!(allowed.next_line()["token"].is_string());
 }

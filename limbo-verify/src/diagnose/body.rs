@@ -65,11 +65,11 @@ fn line_ends(body: &[u8]) -> Originals<'_> {
 
 fn last_newline(body: &[u8]) -> Originals<'_> {
     let trimmed = body.trim_ascii_end();
-    let less_one = (body.strip_suffix(b"\r\n")).or_else(|| body.strip_suffix(b"\n"));
-    let less_one = less_one.filter(|less_one| less_one.len() > trimmed.len());
+    let first_newline = memchr::memchr(b'\n', &body[trimmed.len()..]);
+    let with_one = first_newline.map(|at| &body[..=trimmed.len() + at]);
     let originals = [
         (hint::NEWLINE_ADDED, Some(trimmed), ""),
-        (hint::NEWLINE_ADDED, less_one, ""),
+        (hint::NEWLINE_ADDED, with_one, ""),
         (hint::NEWLINE_LOST, Some(body), "\n"),
         (hint::NEWLINE_LOST, Some(body), "\r\n"),
     ];
