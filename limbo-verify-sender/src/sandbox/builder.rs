@@ -120,7 +120,7 @@ impl Builder {
         self
     }
 
-    /// Calls `observer` as each attempt ends. Deliveries wait while it runs.
+    /// Calls `observer` as each attempt ends. Deliveries wait while it runs, and stop if it panics.
     pub fn on_attempt(mut self, observer: impl Fn(&Played) + Send + Sync + 'static) -> Self {
         self.observer = Some(Box::new(observer));
         self

@@ -1,9 +1,11 @@
 //! The sandbox's state, and the task that plays its attempts.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use limbo_verify::{Labyrinthe, LimAi, Limbo, Provider, Secret, Timestamp};
 use tokio::sync::{Notify, watch};
@@ -146,8 +148,10 @@ impl Engine {
     }
 
     pub(super) async fn run_until(self: Arc<Self>, stop: impl Future<Output = ()>) {
+        // An observer may panic, and whoever waits must not then wait for ever.
+        let run = AssertUnwindSafe(self.run()).catch_unwind();
         tokio::select! {
-            () = self.run() => {}
+            _ = run => {}
             () = stop => {}
         }
         self.stopped.send_replace(true);

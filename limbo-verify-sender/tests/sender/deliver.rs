@@ -356,3 +356,22 @@ async fn nothing_prints_a_secret_or_a_signature() {
         assert!(!text.contains(hidden), "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_clock_that_was_advanced_dates_later_attempts() {
+    let (clock, endpoint) = (TestClock::new(), Endpoint::answering(500).await);
+    let sender = sender::<Limbo>(&endpoint.url).clock(clock.clone());
+    let first = sender.send(&sample()).await;
+    clock.advance(Duration::from_hours(1)).await;
+    endpoint.answer(200);
+    let second = sender.send(&sample()).await;
+    assert!(second.is_acknowledged());
+    assert!(second.sent_at >= first.sent_at + Duration::from_hours(1));
+    let verifier = Verifier::<Limbo>::new(secret()).clock(clock.into());
+    let verdicts: Vec<_> = endpoint
+        .seen()
+        .iter()
+        .map(|seen| seen.check(&verifier).is_ok())
+        .collect();
+    assert_eq!(verdicts, [false, true]);
+}

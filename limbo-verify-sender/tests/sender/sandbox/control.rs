@@ -298,3 +298,19 @@ async fn a_port_in_use_is_an_error() {
         .unwrap_err();
     assert!(error.to_string().contains(&first.address().to_string()));
 }
+
+#[tokio::test]
+async fn an_observer_that_panics_leaves_nobody_waiting() {
+    let (builder, (_port, url)) = (Sandbox::builder(), dead_port());
+    let builder = builder.on_attempt(|played| assert!(played.attempt.is_acknowledged()));
+    let sandbox = builder.start().await.unwrap();
+    sandbox.register_labyrinthe(&url, secret()).unwrap();
+    sandbox
+        .emit(Sample::<Labyrinthe>::new("test.ping"))
+        .unwrap();
+    assert!(
+        tokio::time::timeout(Duration::from_mins(1), sandbox.advance(DAY))
+            .await
+            .is_ok()
+    );
+}
