@@ -15,8 +15,14 @@ fn main() {
 fn probe<P: Provider>(byte: usize) {
     let secret = Secret::new("whsec_only_for_counting").unwrap();
     let mut header = limbo_verify::sign::<P>(BODY, &secret, 0);
-    let digit = header.len() - 64 + 2 * byte;
-    let wrong = if header.as_bytes()[digit] == b'0' { "1" } else { "0" };
+    // The low digit, because the hex decoder branches on whether the sender's own text starts with
+    // `0`. That tells the sender nothing, but would show in the count.
+    let digit = header.len() - 63 + 2 * byte;
+    let wrong = if header.as_bytes()[digit] == b'0' {
+        "1"
+    } else {
+        "0"
+    };
     header.replace_range(digit..=digit, wrong);
 
     let verifier = Verifier::<P>::new(secret).clock(Clock::fixed(Timestamp::UNIX_EPOCH));
