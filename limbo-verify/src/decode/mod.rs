@@ -83,7 +83,7 @@ impl<P: Provider> Parts<P> {
 
     #[inline]
     pub(crate) fn into_event(
-        self: Box<Self>,
+        self,
         body: Bytes,
         tenant: Option<String>,
     ) -> Result<Event<P>, Refusal> {
