@@ -49,7 +49,7 @@ pub enum Error {
         /// What it said last.
         last: String,
     },
-    /// A key file cannot be read or replaced. It is as it was.
+    /// A key file cannot be read or replaced. It has lost no secret.
     #[error("cannot add a secret to the key file {path:?}: {cause}")]
     #[non_exhaustive]
     KeyFile {

@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::error::Error;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use axum::routing::post;
@@ -19,13 +19,10 @@ use tokio::net::TcpListener;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const SIZES: [usize; 2] = [10_000, 100_000];
 const IN_PROCESS: &str = "in process";
-const BY_DELIVERY: &str = "by delivery";
 const TOKEN: &str = "bench-token";
 const KIND: &str = "delivery.created";
 
-#[derive(Clone, Copy)]
 struct Run {
     seconds: f64,
     megabytes: f64,
@@ -36,12 +33,21 @@ async fn main() -> Result<ExitCode> {
     if let [base_url, endpoint, to] = &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         return catch_up(base_url, endpoint, to).await;
     }
-    let [small, large] = [measure(SIZES[0]).await?, measure(SIZES[1]).await?];
+    let (small, large) = (History::of(10_000).await?, History::of(100_000).await?);
     let mut report = Report::default();
-    for (mode, (small, large)) in [IN_PROCESS, BY_DELIVERY]
-        .iter()
-        .zip(small.iter().zip(large))
-    {
+    for (mode, rounds) in [(IN_PROCESS, 5), ("by delivery", 1)] {
+        // The sizes take turns, so that a busy spell on the machine slows both.
+        let (mut smalls, mut larges) = (Vec::new(), Vec::new());
+        for _ in 0..rounds {
+            for (history, runs) in [(&small, &mut smalls), (&large, &mut larges)] {
+                let to = match mode {
+                    IN_PROCESS => String::new(),
+                    _ => serve().await?,
+                };
+                runs.push(history.run(&to).await?);
+            }
+        }
+        let (small, large) = (Run::typical(&smalls), Run::typical(&larges));
         report.at_most(
             &format!("catch-up {mode}: time at 100,000 / at 10,000"),
             large.seconds / small.seconds,
@@ -58,38 +64,53 @@ async fn main() -> Result<ExitCode> {
     Ok(report.finish())
 }
 
-/// Fills a history with `events`, and catches up on it in process and by delivery.
-async fn measure(events: usize) -> Result<[Run; 2]> {
-    // One attempt hangs on a port that never answers, so the rest stay pending at no cost.
-    let silent = TcpListener::bind("127.0.0.1:0").await?;
-    let sandbox = Sandbox::builder().token(Secret::new(TOKEN)?).concurrency(1);
-    let sandbox = sandbox.deadline(Duration::from_secs(3600)).start().await?;
-    let new = limbo::NewEndpoint::new(format!("http://{}/", silent.local_addr()?), [KIND]);
-    let endpoint = client(&sandbox.base_url())?
-        .register(&new)
-        .await?
-        .resource?;
-    for _ in 0..events {
-        sandbox.emit(Sample::<Limbo>::new(KIND))?;
+impl Run {
+    /// The median time, and the most memory.
+    fn typical(runs: &[Self]) -> Self {
+        Self {
+            seconds: median(runs.iter().map(|run| run.seconds).collect()),
+            megabytes: runs.iter().map(|run| run.megabytes).fold(0.0, f64::max),
+        }
+    }
+}
+
+/// A sandbox whose one endpoint has missed `events`.
+struct History {
+    sandbox: Sandbox,
+    endpoint: String,
+    events: u32,
+}
+
+impl History {
+    async fn of(events: u32) -> Result<Self> {
+        let sandbox = Sandbox::builder().token(Secret::new(TOKEN)?);
+        let sandbox = sandbox.start().await?;
+        let new = limbo::NewEndpoint::new(serve().await?, [KIND]);
+        let issued = client(&sandbox.base_url())?.register(&new).await?;
+        for _ in 0..events {
+            sandbox.emit_missed(Sample::<Limbo>::new(KIND))?;
+        }
+        Ok(Self {
+            sandbox,
+            endpoint: issued.resource?.id,
+            events,
+        })
     }
 
-    let run = async |to: &str| -> Result<Run> {
+    /// Catches up by delivery to `to`, or in process if that is empty.
+    async fn run(&self, to: &str) -> Result<Run> {
         let mut child = tokio::process::Command::new(std::env::current_exe()?);
-        let child = child.args([&sandbox.base_url(), &endpoint.id, to]);
-        let output = child.stderr(Stdio::inherit()).output().await?;
-        let figures = String::from_utf8(output.stdout)?;
+        let child = child.args([&self.sandbox.base_url(), &self.endpoint, to]);
+        let output = child.output().await?;
+        let figures = String::from_utf8_lossy(&output.stdout);
         let figures: Vec<f64> = figures.split_whitespace().flat_map(str::parse).collect();
         match figures[..] {
-            [done, seconds, megabytes] if done == events as f64 => Ok(Run { seconds, megabytes }),
-            _ => Err(format!("expected {events} events to be caught up on: {figures:?}").into()),
+            [done, seconds, megabytes] if done == f64::from(self.events) => {
+                Ok(Run { seconds, megabytes })
+            }
+            _ => Err(format!("not all {} events were done: {output:?}", self.events).into()),
         }
-    };
-    let runs = [run("").await?, run("").await?, run("").await?];
-    let in_process = Run {
-        seconds: median(runs.map(|run| run.seconds).into()),
-        megabytes: runs.iter().map(|run| run.megabytes).fold(0.0, f64::max),
-    };
-    Ok([in_process, run(&serve().await?).await?])
+    }
 }
 
 /// The child: prints the events done, the seconds taken and its peak megabytes.

@@ -53,7 +53,8 @@ fn limbos_missed_events_are_listed_then_delivered_oldest_first_and_once() {
     );
     assert_eq!(stage.handled(12), sent);
     let second = catch_up(&format!("--since 1h {to}")).line(0);
-    assert_eq!((&second["ok"], &second["gaps"]), (&json!(true), &json!([])));
+    assert_eq!(second["ok"], true);
+    assert_eq!(second["gaps"][0]["gap"], "probably_disabled");
     let live = stage.emit::<Limbo>(LIMBO_KIND, 1, 0);
     assert_eq!(stage.handled(1), live);
 }

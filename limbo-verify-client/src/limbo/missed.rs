@@ -8,10 +8,11 @@ use limbo_verify::Timestamp;
 use serde::Serialize;
 
 use super::spool::Spool;
-use super::{Client, Endpoint, EventFilter, SentEvent};
+use super::{Client, DeliveryStatus, Endpoint, EventFilter, SentEvent};
 use crate::Error;
 
 const HISTORY: Duration = Duration::from_secs(30 * 86_400);
+const FAILURES_TO_DISABLE: u64 = 5;
 
 /// The events that an endpoint missed, as a list that later changes at Limbo do not touch.
 ///
@@ -46,6 +47,13 @@ pub enum Gap {
         /// Since when, if Limbo says.
         since: Option<Timestamp>,
     },
+    /// The endpoint is active, but its history has five failures in a row, which is what disables
+    /// one. Limbo keeps no record of an endpoint that was disabled and then enabled.
+    #[non_exhaustive]
+    ProbablyDisabled {
+        /// The time of the last event among those failures. The gap starts no earlier.
+        after: Timestamp,
+    },
 }
 
 impl fmt::Display for Gap {
@@ -62,6 +70,11 @@ impl fmt::Display for Gap {
                 }
                 f.write_str(", and events from then until it is enabled are in no history")?;
             }
+            Self::ProbablyDisabled { after } => write!(
+                f,
+                "five deliveries in a row failed, so the endpoint was probably disabled for a time \
+                 after {after:.0}, and events from that time are in no history"
+            )?,
         }
         f.write_str(": read the current state of your albums, requests, deliveries and reports")
     }
@@ -79,9 +92,10 @@ impl Client {
             return Err(Error::invalid(what, "is in the future"));
         }
         let endpoint = self.endpoint(endpoint_id).await?;
-        let mut spool = Spool::new();
+        let (mut spool, mut failures) = (Spool::new(), Failures::default());
         let mut events = self.events(EventFilter::new().since(since));
         while let Some(event) = events.try_next().await? {
+            failures.note(&event, &endpoint.id);
             if event.is_missed_by(&endpoint.id) {
                 spool.push(&event).map_err(Error::Spool)?;
             }
@@ -92,15 +106,44 @@ impl Client {
         let before = self.clock.now().checked_sub(HISTORY);
         let before = before.unwrap_or(Timestamp::MIN);
         let expired = (since < before).then_some(Gap::Expired { before });
-        let disabled = (!endpoint.is_active).then_some(Gap::Disabled {
-            since: endpoint.disabled_at,
-        });
+        let disabled = if endpoint.is_active {
+            failures.gap
+        } else {
+            let since = endpoint.disabled_at;
+            Some(Gap::Disabled { since })
+        };
         Ok(Missed {
             endpoint,
             gaps: expired.into_iter().chain(disabled).collect(),
             spool,
             progress: Box::new(|_| {}),
         })
+    }
+}
+
+/// Finds the oldest run of failures that is long enough to disable an endpoint, newest event first.
+#[derive(Default)]
+struct Failures {
+    in_a_row: u64,
+    newest: Option<Timestamp>,
+    gap: Option<Gap>,
+}
+
+impl Failures {
+    fn note(&mut self, event: &SentEvent, endpoint_id: &str) {
+        let mut deliveries = event.deliveries.iter();
+        let delivery = deliveries.find(|delivery| delivery.endpoint_id == endpoint_id);
+        match delivery.map(|delivery| &delivery.status) {
+            Some(DeliveryStatus::Succeeded) => (self.in_a_row, self.newest) = (0, None),
+            Some(DeliveryStatus::Failed) => {
+                let after = *self.newest.get_or_insert(event.created_at);
+                self.in_a_row += 1;
+                if self.in_a_row == FAILURES_TO_DISABLE {
+                    self.gap = Some(Gap::ProbablyDisabled { after });
+                }
+            }
+            _ => {}
+        }
     }
 }
 

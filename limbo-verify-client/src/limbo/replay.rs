@@ -90,7 +90,10 @@ impl Missed {
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
-        let once = |event| receiver.once(event, &handler);
+        // As text, since a borrowed error such as `&str` would keep this future from being spawned.
+        let handler = &handler;
+        let handler = |event| async move { handler(event).await.map_err(|e| format!("{e:#}")) };
+        let once = |event| receiver.once(event, handler);
         self.replay(|body| in_process(body, tenant, once)).await
     }
 

@@ -262,3 +262,23 @@ async fn a_window_past_thirty_days_and_a_disabled_endpoint_are_gaps() {
             .contains("disabled at 2031-03-05T06:00:00Z")
     );
 }
+
+#[tokio::test]
+async fn five_failures_in_a_row_show_a_gap_even_after_the_endpoint_was_enabled_again() {
+    for (statuses, gaps) in [
+        (
+            "sffpfffs",
+            json!([{ "gap": "probably_disabled", "after": "2031-03-01T00:00:06Z" }]),
+        ),
+        ("ffffsfff", json!([])),
+    ] {
+        let mut events = newest_first(8);
+        for (event, status) in events.iter_mut().zip(statuses.chars()) {
+            let status = ["succeeded", "failed", "pending"]
+                .into_iter()
+                .find(|s| s.starts_with(status));
+            event["attributes"]["deliveries"][0]["status"] = status.into();
+        }
+        assert_eq!(json!(missed(events).await.gaps()), gaps);
+    }
+}
