@@ -23,6 +23,23 @@ pub struct RawEvent {
 }
 
 impl RawEvent {
+    /// Puts an event together again from what an [`Inbox`](super::Inbox) stored of it.
+    pub fn new(
+        provider: &'static str,
+        tenant: Option<String>,
+        id: String,
+        kind: String,
+        body: Bytes,
+    ) -> Self {
+        Self {
+            provider,
+            id,
+            kind: kind.into(),
+            tenant,
+            body,
+        }
+    }
+
     /// The key that it is deduplicated by.
     pub fn key(&self) -> EventKey<'_> {
         EventKey::new(self.provider, self.tenant.as_deref(), &self.id)
