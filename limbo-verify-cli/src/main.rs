@@ -71,7 +71,9 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Sign(args) => with_provider!(args.provider, P => sign::run::<P>(&args)),
         Command::Send(args) => with_provider!(args.provider, P => block_on(send::run::<P>(&args))),
         Command::Listen(args) => block_on(listen::run(args)),
-        Command::Check(args) => with_provider!(args.provider, P => block_on(check::run::<P>(&args))),
+        Command::Check(args) => {
+            with_provider!(args.provider, P => block_on(check::run::<P>(&args)))
+        }
         Command::Inbox(args) => block_on(inbox::run(args)),
         Command::Endpoints(args) => block_on(args.run()),
         Command::CatchUp(args) => block_on(args.run()),

@@ -317,6 +317,12 @@ fn the_mac_and_the_age_are_reported_apart() {
 }
 
 #[test]
+fn the_events_own_time_is_no_age_where_the_header_dates_the_attempt() {
+    let diagnosis = verifier::<Limbo>(secret(HEX)).diagnose(BODY.as_bytes(), "garbled");
+    assert_eq!((diagnosis.mac, diagnosis.age), (MacCheck::Unreadable, None));
+}
+
+#[test]
 fn a_match_with_an_ended_key_is_reported() {
     let header = sign::<Limbo>(BODY.as_bytes(), &secret(HEX), NOW);
     let end = at(NOW - 1);

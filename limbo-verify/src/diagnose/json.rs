@@ -49,7 +49,11 @@ pub(super) fn rewritings(json: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
             }
         }
     }
-    let styles = (0..texts.len()).flat_map(|text| SPACINGS.map(|spacing| (text, spacing)));
+    // Vendors send compact JSON, so every compact style comes before any other.
+    let count = texts.len();
+    let styles = SPACINGS
+        .into_iter()
+        .flat_map(move |spacing| (0..count).map(move |text| (text, spacing)));
     styles.filter_map(move |(text, spacing)| spaced(&texts[text], spacing))
 }
 

@@ -15,7 +15,7 @@ pub use self::hint::{Cause, Hint};
 use self::search::Search;
 use crate::decode::{self, Decoded};
 use crate::signature::Signature;
-use crate::{Labyrinthe, LimAi, Limbo, Provider, Verifier};
+use crate::{Labyrinthe, LimAi, Limbo, Provider, Scheme, Verifier};
 
 /// What [`Verifier::diagnose`] found. It is no proof of a delivery, and holds no secret, expected
 /// MAC or payload. It displays as a few lines for a person.
@@ -92,8 +92,10 @@ impl<P: Provider> Verifier<P> {
         let decoded = decode::body::<P>(signed_body).ok();
         let time = match &decoded {
             Some(Decoded::Challenge(_)) => None,
-            Some(Decoded::Event(parts)) => header_time.or(Some(parts.time.seconds())),
-            None => header_time,
+            Some(Decoded::Event(parts)) if matches!(P::SCHEME, Scheme::Body { .. }) => {
+                header_time.or(Some(parts.time.seconds()))
+            }
+            _ => header_time,
         };
 
         let mut hints = Vec::new();
