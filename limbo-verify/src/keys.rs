@@ -126,7 +126,6 @@ fn parse_entry(entry: &str) -> Result<Secret, SecretProblem> {
             let end = end.join(" ").parse();
             Ok(Secret::parse_word(secret)?.until(end.map_err(|_| SecretProblem::BadEndDate)?))
         }
-        [_] => Secret::parse_word(entry),
         _ => Secret::parse_word(&Zeroizing::new(words.join(" "))),
     }
 }

@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use limbo_verify::{
-    Bytes, Event, InboxReceiver, Limbo, Outcome, Receiver, Refusal, Secret, Timestamp,
+    Bytes, Event, InboxReceiver, Limbo, Outcome, Provider, RawEvent, Receiver, Refusal, Secret,
+    Timestamp,
 };
 use serde::Serialize;
 
@@ -90,21 +91,28 @@ impl Missed {
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
-        // As text, since a borrowed error such as `&str` would keep this future from being spawned.
         let handler = &handler;
-        let handler = |event| async move { handler(event).await.map_err(|e| format!("{e:#}")) };
-        let once = |event| receiver.once(event, handler);
-        self.replay(|body| in_process(body, tenant, once)).await
+        let once = |raw: RawEvent| async move {
+            Step::from(match Event::from_trusted(raw.body) {
+                Ok(mut event) => {
+                    event.tenant = raw.tenant;
+                    receiver.once(event, handler).await
+                }
+                Err(refusal) => refusal.into(),
+            })
+        };
+        self.replay(tenant, once).await
     }
 
-    /// Stores each event in `inbox`. `tenant` is as for [`handle`](Self::handle).
+    /// Stores each event in `inbox`, whether or not its `data` decodes.
+    /// `tenant` is as for [`handle`](Self::handle).
     pub async fn put(
         self,
         inbox: &InboxReceiver<Limbo>,
         tenant: Option<&str>,
     ) -> Result<Report, Error> {
-        let put = |event| async move { inbox.put(&event).await };
-        self.replay(|body| in_process(body, tenant, put)).await
+        let put = |event| async move { Step::from(inbox.put(&event).await) };
+        self.replay(tenant, put).await
     }
 
     /// Signs each event with the endpoint's `secret` and posts it to the running receiver.
@@ -120,10 +128,15 @@ impl Missed {
     /// }
     /// ```
     pub async fn deliver(self, to: &ReceiverUrl, secret: &Secret) -> Result<Report, Error> {
-        self.replay(|body| by_delivery(body, to, secret)).await
+        self.replay(None, |event| by_delivery(event.body, to, secret))
+            .await
     }
 
-    async fn replay<F>(mut self, step: impl Fn(Bytes) -> F) -> Result<Report, Error>
+    async fn replay<F>(
+        mut self,
+        tenant: Option<&str>,
+        step: impl Fn(RawEvent) -> F,
+    ) -> Result<Report, Error>
     where
         F: Future<Output = Step>,
     {
@@ -132,7 +145,15 @@ impl Missed {
         while faults < MAX_FAULTS
             && let Some(event) = self.next().transpose()?
         {
-            match step(event.body()).await {
+            let (id, kind) = (event.id.clone(), event.kind.clone());
+            let raw = RawEvent::new(
+                Limbo::NAME,
+                tenant.map(str::to_owned),
+                id,
+                kind,
+                event.body(),
+            );
+            match step(raw).await {
                 Step::Unfinished {
                     code,
                     reason,
@@ -163,26 +184,20 @@ impl Missed {
     }
 }
 
-async fn in_process<F: Future<Output = Outcome>>(
-    body: Bytes,
-    tenant: Option<&str>,
-    receive: impl FnOnce(Event<Limbo>) -> F,
-) -> Step {
-    let outcome = match Event::from_trusted(body) {
-        Ok(mut event) => {
-            event.tenant = tenant.map(str::to_owned);
-            receive(event).await
+impl From<Outcome> for Step {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Handled | Outcome::Stored => Step::Handled,
+            Outcome::Refused(refusal) => Step::Unfinished {
+                code: refusal.code().to_owned(),
+                reason: refusal.to_string(),
+                receiver_at_fault: matches!(
+                    refusal,
+                    Refusal::Unavailable(_) | Refusal::Misconfigured(_)
+                ),
+            },
+            _ => Step::Acknowledged,
         }
-        Err(refusal) => refusal.into(),
-    };
-    match outcome {
-        Outcome::Handled | Outcome::Stored => Step::Handled,
-        Outcome::Refused(refusal) => Step::Unfinished {
-            code: refusal.code().to_owned(),
-            reason: refusal.to_string(),
-            receiver_at_fault: matches!(refusal, Refusal::Unavailable(_)),
-        },
-        _ => Step::Acknowledged,
     }
 }
 

@@ -3,8 +3,6 @@
 use std::fmt::{self, Display};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use futures_util::{FutureExt, TryFutureExt};
-
 use super::gate::{Admitted, refuse};
 use super::handling::Receiver;
 use super::outcome::Outcome;
@@ -71,10 +69,7 @@ impl<P: Provider> Delivery<P> {
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
-        let work = |raw, parts| match begin(raw, parts) {
-            Ok(handling) => handling.map_err(failed).left_future(),
-            Err(refusal) => std::future::ready(Err(refusal)).right_future(),
-        };
+        let work = async |raw, parts| begin(raw, parts)?.await.map_err(failed);
         match self.0 {
             State::Claimed(ref claimed) => match work(claimed.raw(), claimed.take_parts()).await {
                 Ok(()) => Outcome::Handled,

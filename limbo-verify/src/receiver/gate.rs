@@ -169,6 +169,18 @@ impl<P: Provider> Gate<P> {
         })
     }
 
+    /// Admits a trusted event, unless it would be kept under a key that no live delivery has.
+    pub(super) fn admit_trusted(&self, event: &RawEvent) -> Result<(), Outcome> {
+        let has_tenants = matches!(self.keys, KeySource::Tenants(_));
+        if event.provider == P::NAME && event.tenant.is_some() == has_tenants {
+            return Ok(());
+        }
+        Err(Outcome::misconfigured::<P>(
+            "the event must be this receiver's provider's, with `tenant` set if, and only if, the \
+             receiver has tenants",
+        ))
+    }
+
     pub(super) fn replace_keys(&self, keys: Keys) -> Result<(), SetupError> {
         let KeySource::Shared(current) = &self.keys else {
             return Err(SetupError::Setting {

@@ -110,14 +110,18 @@ impl<P: Provider> Receiver<P> {
     }
 
     /// Runs `handler` unless `event` is done or in flight: the pipeline from the claim onwards,
-    /// for an event that is already trusted.
+    /// for an event that is already trusted. On a receiver with tenants, set its `tenant` first.
     pub async fn once<F, E>(&self, event: Event<P>, handler: impl FnOnce(Event<P>) -> F) -> Outcome
     where
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
+        let raw = RawEvent::from(&event);
+        if let Err(outcome) = self.0.gate.admit_trusted(&raw) {
+            return outcome;
+        }
         let admitted = Admitted {
-            raw: RawEvent::from(&event),
+            raw,
             checked: None,
             parts: Box::new(Parts {
                 id: event.id,

@@ -17,7 +17,7 @@ use super::outcome::Outcome;
 use super::raw_event::RawEvent;
 use super::report::Checked;
 use super::store::StoreError;
-use crate::{Event, Keys, Provider, Refusal, SetupError, Verifier};
+use crate::{Keys, Provider, Refusal, SetupError, Verifier};
 
 /// Keeps events durably until a worker has handled them. `limbo-verify-store` has two.
 #[async_trait]
@@ -84,9 +84,12 @@ impl<P: Provider> InboxReceiver<P> {
         self.finish(admission.await).await
     }
 
-    /// Stores an event that is already trusted.
-    pub async fn put(&self, event: &Event<P>) -> Outcome {
-        self.store(&event.into(), None).await
+    /// Stores an event that is already trusted. On a receiver with tenants, set its `tenant` first.
+    pub async fn put(&self, event: &RawEvent) -> Outcome {
+        match self.0.gate.admit_trusted(event) {
+            Ok(()) => self.store(event, None).await,
+            Err(outcome) => outcome,
+        }
     }
 
     /// For adapters: reads, verifies and stores a request.

@@ -23,7 +23,7 @@ pub struct RawEvent {
 }
 
 impl RawEvent {
-    /// Puts an event together again from what an [`Inbox`](super::Inbox) stored of it.
+    /// Puts an event together from trusted parts, such as an [`Inbox`](super::Inbox) stored.
     pub fn new(
         provider: &'static str,
         tenant: Option<String>,

@@ -46,8 +46,15 @@ async fn genuine_events_are_stored_once_whether_or_not_they_decode() {
     assert_eq!(send(&receiver, misfit("b")).await, "stored");
     let again = receiver.accept(Request::signed(&body("a")), chunks(body("a"), 9));
     assert_eq!(again.await, Outcome::Duplicate);
-    let trusted = Event::from_trusted(body("c")).unwrap();
-    assert_eq!(receiver.put(&trusted).await, Outcome::Stored);
+    let trusted = Event::<Limbo>::from_trusted(body("c")).unwrap();
+    assert_eq!(
+        receiver.put(&RawEvent::from(&trusted)).await,
+        Outcome::Stored
+    );
+    for (provider, tenant) in [("limai", None), ("limbo", Some("acme".into()))] {
+        let stray = RawEvent::new(provider, tenant, "e".into(), "x".into(), "{}".into());
+        assert_eq!(receiver.put(&stray).await.code(), "misconfigured");
+    }
     receiver
         .replace_keys(Secret::new("another").unwrap())
         .unwrap();

@@ -243,3 +243,13 @@ async fn each_delivery_is_one_log_line_with_no_payload_or_secret() {
         assert!(!printed.contains(private), "{printed}");
     }
 }
+
+#[tokio::test]
+async fn a_handler_with_a_borrowed_error_can_be_spawned() {
+    async fn fail(_: Event<Limbo>) -> Result<(), &'static str> {
+        Err("db down")
+    }
+    let (receiver, event) = (receiver().await, Event::from_trusted(body("a")).unwrap());
+    let task = tokio::spawn(async move { receiver.once(event, fail).await });
+    assert_eq!(task.await.unwrap().code(), "handler_failed");
+}

@@ -1,5 +1,3 @@
-use limbo_verify::{Labyrinthe, LimAi};
-
 use crate::*;
 
 #[tokio::test]
@@ -75,10 +73,6 @@ async fn the_largest_settings_overflow_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn ids_are_kept_for_the_vendors_retention_or_a_wider_window() {
-    assert_eq!(
-        [Limbo::RETENTION, Labyrinthe::RETENTION, LimAi::RETENTION],
-        [31 * DAY, DAY, 31 * DAY]
-    );
     for (builder, days) in [
         (builder(), 31),
         (builder().max_age(40 * DAY), 40),

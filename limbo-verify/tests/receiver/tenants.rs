@@ -134,6 +134,17 @@ async fn the_name_comes_from_the_path_the_host_or_a_header() {
 async fn mixing_up_receivers_with_and_without_tenants_fails_closed() {
     let with_tenants = start(TenantFrom::Host).await;
     assert_eq!(deliver(&with_tenants, "a").await, "misconfigured");
+    let mut event = Event::<Limbo>::from_trusted(body("a")).unwrap();
+    assert_eq!(
+        with_tenants.once(event.clone(), succeed).await.code(),
+        "misconfigured"
+    );
+    event.tenant = Some("acme".into());
+    assert_eq!(
+        receiver().await.once(event.clone(), succeed).await.code(),
+        "misconfigured"
+    );
+    assert_eq!(with_tenants.once(event, succeed).await, Outcome::Handled);
     assert!(with_tenants.replace_keys(secret()).is_err());
     assert_eq!(
         send(&receiver().await, "acme", &signature(&body("a")))

@@ -20,7 +20,11 @@ fn fault<P: Provider>(result: Result<Event<P>, Refusal>) -> (&'static str, Strin
     let refusal = result.unwrap_err();
     match &refusal {
         Refusal::BadPayload(error) | Refusal::BadEventData(error) => {
-            assert!(error.to_string().contains(error.path()));
+            assert!(
+                error
+                    .to_string()
+                    .starts_with(&format!("at `{}`", error.path()))
+            );
             (refusal.code(), error.to_string())
         }
         other => panic!("{other}"),
@@ -281,6 +285,7 @@ fn undocumented_json_is_kept_as_it_came() {
     let errors = delivery.errors.unwrap();
     assert_eq!(errors.as_str(), r#"{"cover": [7]}"#);
     assert_eq!(errors.parse::<Value>().unwrap()["cover"][0], 7);
+    assert_eq!(errors, errors.clone());
     assert_ne!(
         labyrinthe("x", "1").unwrap().data,
         labyrinthe("x", "2").unwrap().data

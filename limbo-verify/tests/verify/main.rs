@@ -2,6 +2,7 @@
 
 mod events;
 mod properties;
+mod providers;
 mod secrets;
 mod signatures;
 mod vectors;

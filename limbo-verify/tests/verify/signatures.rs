@@ -78,6 +78,13 @@ fn the_proof_tells_the_key_the_age_and_the_bytes() {
         (verified.key(), verified.age(), verified.body()),
         (1, 7, BODY)
     );
+    assert_eq!(
+        crate::verifier::<Limbo>()
+            .verify(BODY, &signed::<Limbo>(BODY))
+            .unwrap()
+            .key(),
+        0
+    );
     assert_eq!(verifier.keys().newest().expose(), "newer");
     assert!(format!("{verified:?}").contains("key: 1, age: 7"));
 }

@@ -1,0 +1,58 @@
+use std::time::Duration;
+
+use limbo_verify::{Envelope, Labyrinthe, LimAi, Limbo, Provider, RawJson, Scheme, TimeFormat};
+use serde::{Deserialize, Deserializer};
+
+use crate::{NOW, signed, verifier};
+
+/// Unlike any of ours: other separators, and both a time in the header and a challenge.
+#[derive(Clone, Debug)]
+struct Fourth;
+
+impl Provider for Fourth {
+    const NAME: &str = "fourth";
+    const SIGNATURE_HEADER: &str = "fourth-signature";
+    const SCHEME: Scheme = Scheme::Timestamped {
+        time: "ts",
+        mac: "h1",
+        separator: b';',
+        joiner: ":",
+    };
+    const ENVELOPE: Envelope = Envelope::new("uid", "name", "at", TimeFormat::UnixSeconds);
+    const EVENT_TYPES: &[&str] = &[];
+    const RETENTION: Duration = Duration::from_secs(3600);
+    const CHALLENGE_TYPE: Option<&str> = Some("hello");
+    type Data = RawJson;
+    type Meta = ();
+
+    fn decode_data<'de, D: Deserializer<'de>>(_: &str, data: D) -> Result<RawJson, D::Error> {
+        RawJson::deserialize(data)
+    }
+}
+
+#[test]
+fn a_provider_from_another_crate_is_verified_by_its_own_rules() {
+    let body = br#"{"uid":"1","name":"a","at":0,"id":5}"#;
+    let header = signed::<Fourth>(body);
+    assert!(header.starts_with(&format!("ts={NOW};h1=")));
+    let repeated = format!("{header}, {header}");
+    assert_eq!(
+        verifier::<Fourth>()
+            .verify(body, &repeated)
+            .unwrap()
+            .event()
+            .unwrap()
+            .id,
+        "1"
+    );
+
+    let body = br#"{"name":"hello","challenge":"c"}"#;
+    let verified = verifier::<Fourth>().verify(body, &signed::<Fourth>(body));
+    assert_eq!(verified.unwrap().challenge(), Some("c"));
+}
+
+#[test]
+fn ids_are_kept_for_as_long_as_each_vendor_may_send_them() {
+    let hours = [Limbo::RETENTION, Labyrinthe::RETENTION, LimAi::RETENTION];
+    assert_eq!(hours, [31 * 24, 24, 31 * 24].map(Duration::from_hours));
+}
