@@ -16,8 +16,8 @@ use tokio::task::JoinSet;
 use crate::databases;
 use crate::load::{CALLERS, compare, new_id, repeat};
 
-/// A worker's default.
-const HANDLERS: usize = 16;
+/// A worker's default concurrency, which also bounds how many events share one of its commits.
+const DEFAULT_HANDLERS: usize = 16;
 
 pub(crate) async fn run(report: &mut Report) {
     let dir = tempfile::tempdir().unwrap();
@@ -54,29 +54,34 @@ async fn accept_and_drain(
         Server::start(ours.clone()).await,
         Server::start(plain.clone()).await,
     );
-    let our_round = async || {
+    let our_round = async |handlers| {
         let (handled, mut count) = tokio::sync::watch::channel(0);
-        let worker = ours.worker().start(move |_: Event<Labyrinthe>| {
-            handled.send_modify(|count| *count += 1);
-            std::future::ready(Ok::<_, String>(()))
-        });
+        let worker = ours
+            .worker()
+            .concurrency(handlers)
+            .start(move |_: Event<Labyrinthe>| {
+                handled.send_modify(|count| *count += 1);
+                std::future::ready(Ok::<_, String>(()))
+            });
         let worker = worker.await.unwrap();
         let accepted = our_server.load().await;
         count.wait_for(|&count| count == accepted).await.unwrap();
         worker.drain().await;
         accepted
     };
-    let plain_round = async || {
+    let plain_round = async |handlers| {
         let over = Arc::new(AtomicBool::new(false));
-        let workers = JoinSet::from_iter((0..HANDLERS).map(|_| plain.clone().work(over.clone())));
+        let workers = JoinSet::from_iter((0..handlers).map(|_| plain.clone().work(over.clone())));
         let accepted = plain_server.load().await;
         over.store(true, SeqCst);
         assert_eq!(workers.join_all().await.iter().sum::<u64>(), accepted);
         accepted
     };
-    let found = compare(our_round, plain_round).await;
-    let work = format!("{name} inbox: accept over HTTP and drain, x plain");
-    report.at_least(&work, found.ratio, target, &found.beside_plain());
+    for handlers in [CALLERS, DEFAULT_HANDLERS] {
+        let found = compare(|| our_round(handlers), || plain_round(handlers)).await;
+        let work = format!("{name} inbox: accept and drain, {handlers} handlers, x plain");
+        report.at_least(&work, found.ratio, target, &found.beside_plain());
+    }
 }
 
 fn secret() -> Secret {

@@ -92,7 +92,10 @@ async fn serve<R: Request>(mut link: Link<R::Session>, mut queue: mpsc::Receiver
     loop {
         tokio::select! {
             first = queue.recv() => match first {
-                Some(first) => send(&mut link, gather(first, &mut queue)).await,
+                Some(first) => {
+                    send(&mut link, gather(first, &mut queue)).await;
+                    let_callers_return(&queue).await;
+                }
                 None => return,
             },
             () = &mut next_sweep => {
@@ -106,6 +109,18 @@ async fn serve<R: Request>(mut link: Link<R::Session>, mut queue: mpsc::Receiver
                     next_sweep.as_mut().reset(Instant::now() + SWEEP_INTERVAL);
                 }
             }
+        }
+    }
+}
+
+/// Those just answered often ask again at once. Yielding while they do lets them join the next
+/// batch, where otherwise two halves of the callers would take turns at the disk for ever.
+async fn let_callers_return<T>(queue: &mpsc::Receiver<T>) {
+    loop {
+        let waiting = queue.len();
+        tokio::task::yield_now().await;
+        if queue.len() == waiting || queue.len() >= BATCH_REQUESTS {
+            return;
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use limbo_verify::{Bytes, Event, Labyrinthe, RawEvent};
+use limbo_verify::{Bytes, RawEvent};
 
 use super::builder::Settings;
 use super::session::{Hold, TakenRow, Update, text};
@@ -17,11 +17,9 @@ use crate::driver::millis;
 /// How much of an error is kept, in bytes.
 const ERROR_LENGTH: usize = 2000;
 
-/// The core makes a `RawEvent` only from an event that decodes, which a stored one need not.
-static BLANK: LazyLock<RawEvent> = LazyLock::new(|| {
-    let event = Event::<Labyrinthe>::from_trusted(r#"{"id":"-","event":"-","timestamp":0}"#);
-    RawEvent::from(&event.expect("the envelope is complete"))
-});
+/// The error of an attempt whose worker never came back.
+pub(super) const ABANDONED: &str =
+    "the lease ran out: the worker died, or could not reach the inbox";
 
 /// What a worker's handler may return in `Ok`, where `()` means [`Done`](Self::Done).
 ///
@@ -59,6 +57,8 @@ pub(super) enum Ending {
     GaveUp(String),
     /// Shutdown cut it off, which is no fault of the event's.
     Interrupted,
+    /// It was not begun, and is to be taken again later.
+    Deferred,
 }
 
 impl Ending {
@@ -77,22 +77,34 @@ pub(super) struct Attempt {
     ordinal: u32,
     /// This is an earlier worker's attempt, which remains only to be recorded as failed.
     pub(super) abandoned: bool,
+    follows_a_death: bool,
     event: RawEvent,
 }
 
 impl Attempt {
     pub(super) fn new(row: TakenRow, provider: &'static str, token: i64) -> Self {
-        let (number, key, attempts, abandoned, tenant, id, kind, body) = row;
+        let (number, key, attempts, abandoned, error, tenant, id, kind, body) = row;
         let key = key.try_into().unwrap_or_default();
-        let mut event = BLANK.clone();
-        (event.provider, event.tenant) = (provider, tenant.map(text));
-        (event.id, event.kind, event.body) = (text(id), text(kind).into(), body.into());
+        let event = RawEvent::new(
+            provider,
+            tenant.map(text),
+            text(id),
+            text(kind),
+            body.into(),
+        );
         Self {
             hold: Hold { number, key, token },
             ordinal: attempts.try_into().unwrap_or(u32::MAX),
             abandoned,
+            follows_a_death: error.as_deref() == Some(ABANDONED.as_bytes()),
             event,
         }
+    }
+
+    /// Whether this event may be what kills workers. One crash is no evidence, unless the event
+    /// has no attempt to spare.
+    pub(super) fn is_suspect(&self, settings: &Settings) -> bool {
+        self.follows_a_death && self.ordinal >= settings.max_attempts.min(3)
     }
 
     pub(super) fn run(
@@ -146,6 +158,10 @@ impl Attempt {
                     ..self.update("waiting", Duration::ZERO, None)
                 }
             }
+            Ending::Deferred => Update {
+                refund: 1,
+                ..self.update("waiting", settings.first_retry, None)
+            },
             Ending::Failed(error) if self.ordinal < settings.max_attempts => {
                 log!(warn, "retry", error.as_str());
                 self.update("waiting", self.backoff(settings), Some(error))
@@ -157,8 +173,6 @@ impl Attempt {
         }
     }
 
-    /// The jitter also parts an event that kills its worker from those that died beside it, so
-    /// that they do not use up their attempts together.
     fn backoff(&self, settings: &Settings) -> Duration {
         let mut waits = ExponentialBuilder::new()
             .with_min_delay(settings.first_retry)

@@ -96,10 +96,20 @@ pub(crate) struct Update {
     pub(crate) error: Option<String>,
 }
 
-/// Number, key, attempts, whether the last lease ran out, tenant, id, kind, body.
+/// Number, key, attempts, whether the last lease ran out, last error, tenant, id, kind, body.
 ///
 /// Taking an event spends an attempt, unless its last lease ran out.
-pub(crate) type TakenRow = (i64, Vec<u8>, i64, bool, Option<Text>, Text, Text, Vec<u8>);
+pub(crate) type TakenRow = (
+    i64,
+    Vec<u8>,
+    i64,
+    bool,
+    Option<Text>,
+    Option<Text>,
+    Text,
+    Text,
+    Vec<u8>,
+);
 
 pub(crate) struct Listing {
     pub(crate) endpoint: Arc<str>,

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use limbo_verify::receiver::Token;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::SqlInbox;
-use super::attempt::{Attempt, Ending, Handler};
+use super::attempt::{ABANDONED, Attempt, Ending, Handler};
 use super::builder::Settings;
 use super::session::{Exchange, InboxSession, Update};
 use crate::Error;
@@ -50,6 +50,7 @@ impl Worker {
             running: HashMap::new(),
             endings: Vec::new(),
             renew_at: Instant::now(),
+            suspects_cue: None,
         };
         tokio::spawn(shift.run(signal));
         Ok(Self { draining })
@@ -75,6 +76,8 @@ struct Shift {
     /// Not yet in the database.
     endings: Vec<Update>,
     renew_at: Instant,
+    /// Lets a suspect begin, once its crash could cost no other event's ending.
+    suspects_cue: Option<oneshot::Sender<()>>,
 }
 
 impl Shift {
@@ -82,7 +85,9 @@ impl Shift {
         let mut arrivals = self.inbox.0.arrivals.subscribe();
         while !*draining.borrow() {
             arrivals.mark_unchanged();
-            let wanted = self.room().min(TAKE);
+            // Taking more while a suspect waits for its cue could put that off for ever.
+            let limit = if self.suspects_cue.is_some() { 0 } else { TAKE };
+            let wanted = self.room().min(limit);
             if self.exchange(wanted).await == TAKE || !self.endings.is_empty() {
                 continue;
             }
@@ -135,8 +140,13 @@ impl Shift {
             () = sleep_until(self.renew_at) => {}
         }
         // Handlers that are about to end can share this commit.
-        tokio::task::yield_now().await;
-        self.room();
+        loop {
+            let room = self.room();
+            tokio::task::yield_now().await;
+            if self.room() == room {
+                return;
+            }
+        }
     }
 
     fn ended(&mut self, joined: Result<(Id, Ending), JoinError>) {
@@ -186,17 +196,41 @@ impl Shift {
         for row in rows {
             self.begin(Attempt::new(row, provider, exchange.token));
         }
+        if let Some(cue) = self.suspects_cue.take_if(|_| self.endings.is_empty()) {
+            let _ = cue.send(());
+        }
         taken
     }
 
+    /// Suspects run one at a time. Otherwise an event that kills its worker would be retried beside
+    /// those that died with it, until they were all parked.
     fn begin(&mut self, mut attempt: Attempt) {
+        let settings = &self.settings;
+        let is_suspect = attempt.is_suspect(settings);
         if attempt.abandoned {
-            let error = "the lease ran out: the worker died, or could not reach the inbox";
-            let ending = Ending::Failed(error.into());
-            self.endings.push(attempt.end(ending, &self.settings));
-        } else {
-            let work = attempt.run(Arc::clone(&self.handler), self.settings.handler_timeout);
-            self.running.insert(self.tasks.spawn(work).id(), attempt);
+            let ending = Ending::Failed(ABANDONED.into());
+            return self.endings.push(attempt.end(ending, settings));
         }
+        if is_suspect
+            && self
+                .running
+                .values()
+                .any(|other| other.is_suspect(settings))
+        {
+            return self.endings.push(attempt.end(Ending::Deferred, settings));
+        }
+        let cue = is_suspect.then(|| {
+            let (cue, cued) = oneshot::channel();
+            self.suspects_cue = Some(cue);
+            cued
+        });
+        let work = attempt.run(Arc::clone(&self.handler), settings.handler_timeout);
+        let task = self.tasks.spawn(async move {
+            if let Some(cue) = cue {
+                let _ = cue.await;
+            }
+            work.await
+        });
+        self.running.insert(task.id(), attempt);
     }
 }

@@ -17,7 +17,9 @@ const PUT: &str = concat!(
     durably!(),
     " ORDER BY key, place ON CONFLICT (key) DO NOTHING RETURNING key"
 );
-const UPDATE: &str = concat!(
+/// The updates and the taking share one commit. The count makes the updates run first: they may
+/// wait for a lock, and so must not hold the rows that are taken, which are locked in any order.
+const EXCHANGE: &str = concat!(
     "WITH change AS MATERIALIZED (
          SELECT change.* FROM limbo_verify_inbox AS event
          JOIN unnest($1::bytea[], $2::bigint[], $3::text[], $4::bigint[], $5::bigint[], $6::bytea[])
@@ -25,32 +27,31 @@ const UPDATE: &str = concat!(
          WHERE event.key = ANY ($1) AND event.body IS NOT NULL
            AND (change.state = 'done' OR event.token = change.token)
          ORDER BY key FOR UPDATE OF event
-     )
-     UPDATE limbo_verify_inbox AS event
-     SET state = change.state,
-         attempts = attempts - refund,
-         token = CASE WHEN change.state = 'running' THEN event.token END,
-         last_error = CASE WHEN change.state <> 'done' THEN coalesce(error, last_error) END,
-         body = CASE WHEN change.state <> 'done' THEN body END,
-         due_at = now() + CASE change.state WHEN 'done' THEN retention
-                          ELSE due_in * interval '1 millisecond' END
-     FROM change WHERE event.key = change.key AND event.key = ANY ($1) AND ",
-    durably!()
-);
-const TAKE: &str = concat!(
-    "WITH due AS MATERIALIZED (
+     ), changed AS (
+         UPDATE limbo_verify_inbox AS event
+         SET state = change.state,
+             attempts = attempts - refund,
+             token = CASE WHEN change.state = 'running' THEN event.token END,
+             last_error = CASE WHEN change.state <> 'done' THEN coalesce(error, last_error) END,
+             body = CASE WHEN change.state <> 'done' THEN body END,
+             due_at = now() + CASE change.state WHEN 'done' THEN retention
+                              ELSE due_in * interval '1 millisecond' END
+         FROM change WHERE event.key = change.key AND event.key = ANY ($1) AND ",
+    durably!(),
+    " RETURNING 1
+     ), due AS MATERIALIZED (
          SELECT key, state FROM limbo_verify_inbox
-         WHERE endpoint = $1 AND provider = $2 AND state IN ('waiting', 'running')
-           AND due_at <= now()
-         ORDER BY due_at, number LIMIT $3 FOR UPDATE SKIP LOCKED
+         WHERE endpoint = $7 AND provider = $8 AND state IN ('waiting', 'running')
+           AND due_at <= now() AND (SELECT count(*) FROM changed) >= 0
+         ORDER BY due_at, number LIMIT $9 FOR UPDATE SKIP LOCKED
      )
      UPDATE limbo_verify_inbox
-     SET attempts = attempts + (state = 'waiting')::int, state = 'running', token = $4,
-         due_at = now() + $5 * interval '1 millisecond'
+     SET attempts = attempts + (state = 'waiting')::int, state = 'running', token = $10,
+         due_at = now() + $11 * interval '1 millisecond'
      WHERE key = ANY (ARRAY(SELECT key FROM due)) AND ",
     durably!(),
     " RETURNING number, key, attempts, key IN (SELECT key FROM due WHERE state = 'running'),
-               tenant, id, kind, body"
+               last_error, tenant, id, kind, body"
 );
 const LIST: &str = "
     SELECT number, provider, tenant, id, kind, state, attempts,
@@ -96,22 +97,15 @@ impl InboxSession for Session {
 
     async fn exchange(&mut self, exchange: &Exchange) -> Result<Vec<TakenRow>, Fault> {
         let updates = &exchange.updates;
-        if !updates.is_empty() {
-            let update = sqlx::query(UPDATE)
-                .bind(column(updates, |update| &update.hold.key[..]))
-                .bind(column(updates, |update| update.hold.token))
-                .bind(column(updates, |update| update.state))
-                .bind(column(updates, |update| update.due_in))
-                .bind(column(updates, |update| update.refund))
-                .bind(column(updates, |update| {
-                    update.error.as_deref().map(str::as_bytes)
-                }));
-            update.execute(self.connection().await?).await?;
-        }
-        if exchange.wanted == 0 {
-            return Ok(Vec::new());
-        }
-        let take = sqlx::query_as(TAKE)
+        let take = sqlx::query_as(EXCHANGE)
+            .bind(column(updates, |update| &update.hold.key[..]))
+            .bind(column(updates, |update| update.hold.token))
+            .bind(column(updates, |update| update.state))
+            .bind(column(updates, |update| update.due_in))
+            .bind(column(updates, |update| update.refund))
+            .bind(column(updates, |update| {
+                update.error.as_deref().map(str::as_bytes)
+            }))
             .bind(&*exchange.endpoint)
             .bind(exchange.provider)
             .bind(exchange.wanted)

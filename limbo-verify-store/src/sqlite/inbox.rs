@@ -11,7 +11,8 @@ use crate::inbox::session::{
 const ROWS: usize = 64;
 
 const DUE: &str = concat!(
-    "SELECT number, key, attempts + (state = 'waiting'), state = 'running', tenant, id, kind, body
+    "SELECT number, key, attempts + (state = 'waiting'), state = 'running',
+            CAST(last_error AS BLOB), tenant, id, kind, body
      FROM limbo_verify_inbox INDEXED BY limbo_verify_inbox_due
      WHERE endpoint = ? AND provider = ? AND state IN ('waiting', 'running') AND due_at <= ",
     now!(),

@@ -38,7 +38,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let inbox = SqlInbox::connect(url, name).await?;
         let sql = Sql::connect(url, name).await?;
         let worker = inbox.worker().lease(lease);
-        let worker = worker.backoff(Duration::from_millis(20), Duration::from_millis(500));
+        // So short that events which die together are due together at the next start.
+        let worker = worker.backoff(Duration::from_millis(5), Duration::from_millis(5));
         let attempts = std::env::var("MAX_ATTEMPTS").map_or(Ok(1000), |text| text.parse())?;
         let worker = worker.max_attempts(attempts);
         let _ = worker.start(move |event| sql.clone().insert(event)).await?;
