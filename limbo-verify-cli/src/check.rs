@@ -104,6 +104,7 @@ fn rules<'a, P: Vendor>(
         takes("checks_raw_bytes", "an event with unusual spacing and escapes", vec![Sample::from_body(odd)]),
         takes("accepts_duplicate", "the same event twice", vec![twice.clone(), twice]),
         refuses("refuses_unsigned", "an event with no signature", event().unsigned()),
+        rule("refuses_partial_mac", "events with none or half of the MAC", Refused, [0, 32].map(|n| event().partial_mac(n)).into()),
         forged("refuses_wrong_secret", "an event signed with another secret", event()),
         refuses("refuses_tampered", "an event changed after signing", event().tamper()),
         refuses("refuses_stale", "a genuine event far older than the window", event().backdate(P::MAX_AGE * 12)),

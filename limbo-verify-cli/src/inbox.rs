@@ -160,7 +160,7 @@ async fn change(
     match missed[..] {
         [] => Ok(()),
         _ => Err(Failure::failed(format_args!(
-            "cannot {action} {missed:?}: no such event, or a worker holds it"
+            "cannot {action} {missed:?}: finished, unknown, or being run; `inbox show` says which"
         ))),
     }
 }

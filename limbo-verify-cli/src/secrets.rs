@@ -10,7 +10,7 @@ use crate::vendor::Vendor;
 #[derive(Debug, clap::Args)]
 pub(crate) struct SecretArgs {
     /// Read secrets from FILE, one a line, newest first, instead of <PROVIDER>_WEBHOOK_SECRET
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", visible_alias = "key-file")]
     pub(crate) secret_file: Option<PathBuf>,
 }
 

@@ -28,13 +28,19 @@ pub(crate) struct Args {
     #[arg(ignore_case = true)]
     pub(crate) provider: Vendor,
     /// The sample's type; leave it out to see the list
+    #[arg(requires = "to")]
     event_type: Option<String>,
     /// Send this file, or stdin for -, instead of a sample
-    #[arg(long, value_name = "FILE", conflicts_with = "event_type")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        conflicts_with = "event_type",
+        requires = "to"
+    )]
     body: Option<PathBuf>,
     /// The receiver
     #[arg(long, value_name = "URL")]
-    to: String,
+    to: Option<String>,
     /// Change a field first, as in data.album.id=7; VALUE is JSON, or else text
     #[arg(long, value_name = "PATH=VALUE", value_parser = assignment)]
     set: Vec<(String, Value)>,
@@ -76,7 +82,8 @@ pub(crate) async fn run<P: limbo_verify_sender::Vendor>(args: &Args) -> Result<(
     let value = format!("{:016x}", fastrand::u64(..));
     let sample = args.sample::<P>(&value)?;
     let secret = args.secrets.keys(args.provider)?.newest().clone();
-    let sender = Sender::<P>::new(&args.to, secret).map_err(Failure::setup)?;
+    let to = args.to.as_deref().unwrap_or_default();
+    let sender = Sender::<P>::new(to, secret).map_err(Failure::setup)?;
 
     let (mut number, mut printed) = (0, Ok(()));
     let mut show = |attempt: &Attempt| {

@@ -10,7 +10,7 @@ pub(crate) const STORE_VARIABLE: &str = "LIMBO_VERIFY_STORE";
 
 #[derive(clap::Args)]
 pub(crate) struct StoreArgs {
-    /// memory, sqlite:PATH, postgres://... or redis://...; put one with a password in the variable
+    /// sqlite:PATH or postgres://..., or with no inbox memory or redis://...; put one with a password in the variable
     #[arg(long, value_name = "URL", global = true)]
     #[arg(env = STORE_VARIABLE, hide_env_values = true)]
     store: Option<String>,

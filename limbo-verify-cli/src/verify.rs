@@ -80,7 +80,8 @@ fn explain<P: Provider>(
     body: &[u8],
     signature: &str,
 ) -> (Vec<&'static str>, String) {
-    let diagnosis = verifier.diagnose(body, signature);
+    let mut diagnosis = verifier.diagnose(body, signature);
+    diagnosis.fresh = diagnosis.fresh.filter(|_| !args.ignore_age);
     let mut words = diagnosis.to_string();
     let mut causes: Vec<Cause> = diagnosis.hints.iter().map(|hint| hint.cause).collect();
 

@@ -97,10 +97,15 @@ impl Error {
     }
 
     pub(crate) fn transport(error: reqwest::Error) -> Self {
+        // The origin alone, since the rest of a receiver's URL can hold a credential.
+        let origin = error.url().map(|url| url.origin().ascii_serialization());
         let error = error.without_url();
         let outermost: &dyn std::error::Error = &error;
         let causes = std::iter::successors(Some(outermost), |cause| cause.source());
-        let causes: Vec<_> = causes.map(ToString::to_string).collect();
+        let causes: Vec<_> = origin
+            .into_iter()
+            .chain(causes.map(ToString::to_string))
+            .collect();
         Self::Transport {
             connected: !error.is_connect() && !error.is_builder(),
             cause: causes.join(": "),

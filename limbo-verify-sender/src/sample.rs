@@ -27,7 +27,8 @@ pub struct Sample<P> {
     shift: SignedDuration,
     restamp: bool,
     tamper: bool,
-    unsigned: bool,
+    /// How many characters are cut off the end of the signature header.
+    cut: usize,
     provider: PhantomData<P>,
 }
 
@@ -64,7 +65,7 @@ impl<P: Vendor> Sample<P> {
             shift: SignedDuration::ZERO,
             restamp: P::RESTAMPS_BODY,
             tamper: false,
-            unsigned: false,
+            cut: 0,
             provider: PhantomData,
         };
         empty.with_body(body.into())
@@ -116,7 +117,14 @@ impl<P: Vendor> Sample<P> {
     /// Leaves the signature header out of every attempt.
     #[must_use]
     pub fn unsigned(mut self) -> Self {
-        self.unsigned = true;
+        self.cut = usize::MAX;
+        self
+    }
+
+    /// Sends only the first `digits` of the MAC's 64, which a comparison of prefixes would accept.
+    #[must_use]
+    pub fn partial_mac(mut self, digits: usize) -> Self {
+        self.cut = 64_usize.saturating_sub(digits);
         self
     }
 
@@ -157,10 +165,8 @@ impl<P: Vendor> Sample<P> {
         let now = shift(now, self.shift);
         let stamped = self.restamp.then(|| self.dated(now)).flatten();
         let mut body = stamped.unwrap_or_else(|| self.body());
-        let signature = match self.unsigned {
-            true => String::new(),
-            false => limbo_verify::sign::<P>(&body, secret, now.as_second()),
-        };
+        let mut signature = limbo_verify::sign::<P>(&body, secret, now.as_second());
+        signature.truncate(signature.len().saturating_sub(self.cut));
         let headers = P::headers(&self.id, &self.kind, &body);
         if self.tamper {
             let other_id = Value::from(format!("{}0", self.id));
@@ -180,7 +186,7 @@ impl<P: Vendor> Sample<P> {
             shift: self.shift,
             restamp: self.restamp,
             tamper: self.tamper,
-            unsigned: self.unsigned,
+            cut: self.cut,
             provider: PhantomData,
         }
     }

@@ -72,6 +72,9 @@ pub enum SecretProblem {
     /// An `until` that no time follows.
     #[error("has an end date that cannot be read: write `until 2030-01-31T00:00:00Z`")]
     BadEndDate,
+    /// What looks like a secret was given as the name of a file or variable, and so is not shown.
+    #[error("looks like a secret itself: give the name of a file or variable that holds it")]
+    NotAName,
     /// A key file over 64 KiB.
     #[error("is over 64 KiB, which is too large for a key file")]
     TooLarge,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use crate::error::{SecretProblem, SetupError};
-use crate::secret::{Secret, read_env, trim};
+use crate::secret::{Secret, read_env, refuse_as_name, trim};
 
 const MAX_FILE: usize = 64 * 1024;
 
@@ -60,6 +60,10 @@ impl Keys {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, SetupError> {
         let path = path.as_ref();
         let whole = |problem: SecretProblem| problem.of(format!("the key file {path:?}"));
+
+        if !path.exists() {
+            refuse_as_name(&path.to_string_lossy())?;
+        }
 
         // Sized once: a buffer that grew would leave unwiped copies behind.
         let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_FILE + 2));

@@ -38,6 +38,7 @@ impl Secret {
 
     /// Reads a secret from the environment variable `name`.
     pub fn from_env(name: &str) -> Result<Self, SetupError> {
+        refuse_as_name(name)?;
         read_env(name)
             .and_then(|text| Self::parse_word(&text))
             .map_err(|problem| problem.of(name))
@@ -132,6 +133,15 @@ pub(crate) fn mac_of(keyed: &Hmac<Sha256>, parts: [&[u8]; 3]) -> [u8; 32] {
         hmac.update(part);
     }
     hmac.finalize().into_bytes().into()
+}
+
+/// Errors quote the name of a file or variable, so a secret given there by mistake would leak.
+pub(crate) fn refuse_as_name(name: &str) -> Result<(), SetupError> {
+    let is_token = name.len() >= 32 && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if is_token || name.starts_with("whsec_") {
+        return Err(SecretProblem::NotAName.of("the name given"));
+    }
+    Ok(())
 }
 
 pub(crate) fn read_env(name: &str) -> Result<Zeroizing<String>, SecretProblem> {

@@ -162,9 +162,10 @@ impl<'a> Signature<'a> {
             }
         }
         let Some((first, rest)) = first else {
-            return Err(Malformed(
-                "has no MAC of 64 hex digits under the expected name",
-            ));
+            return Err(Malformed(match scheme {
+                Scheme::Body { .. } => "has no prefix such as `sha256=` followed by 64 hex digits",
+                Scheme::Timestamped { .. } => "has no part such as `v1=` followed by 64 hex digits",
+            }));
         };
         let time = match (scheme, digits) {
             (Scheme::Body { .. }, _) => None,

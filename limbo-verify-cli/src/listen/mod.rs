@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::{StatusCode, Uri};
 use clap::value_parser;
 use futures_util::future::join_all;
 use limbo_verify::receiver::ChallengeReply;
@@ -46,7 +47,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:3000")]
     addr: String,
     /// Read a provider's secrets from FILE, and follow its changes; a bare FILE serves all three
-    #[arg(long, value_name = "[PROVIDER=]FILE")]
+    #[arg(long, value_name = "[PROVIDER=]FILE", visible_alias = "key-file")]
     secret_file: Vec<PathBuf>,
     #[command(flatten)]
     store: StoreArgs,
@@ -93,6 +94,14 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         paths.push(path);
     }
 
+    let app = app.fallback(async |uri: Uri| {
+        tracing::warn!(
+            path = uri.path(),
+            "no provider with a secret is served at this path"
+        );
+        StatusCode::NOT_FOUND
+    });
+
     let (close, closed) = oneshot::channel::<()>();
     let serving = axum::serve(listener, app).with_graceful_shutdown(async {
         let _ = closed.await;
@@ -100,6 +109,9 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     let serving = tokio::spawn(serving.into_future());
     say(format_args!("listening on {address}"));
     say(format_args!("serving POST {}", paths.join(", ")));
+    if args.program.is_empty() && !matches!(keeper, Keeper::Memory) {
+        say("with no PROGRAM, an event that is printed is done for every replica of this --name");
+    }
 
     let ending = tokio::select! {
         () = signals.next() => Ok(()),

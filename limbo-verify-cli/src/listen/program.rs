@@ -28,8 +28,8 @@ impl Program {
     pub(super) fn new(path: &OsString, args: &[OsString]) -> Result<Self, Failure> {
         which::which(path).map_err(|_| {
             Failure::setup(format_args!(
-                "cannot run {path:?}: there is no such executable file (no shell is used, so give \
-                 each argument apart, and ./ before a file in this folder)"
+                "cannot run {path:?}: there is no such executable file (a script needs chmod +x; no \
+                 shell is used, so give each argument apart, and ./ before a file in this folder)"
             ))
         })?;
         Ok(Self {
@@ -41,7 +41,7 @@ impl Program {
     /// Succeeds if the program exits 0. Dropping the future kills it.
     pub(super) async fn run<P: Provider>(&self, event: &Event<P>) -> Result<(), String> {
         let child = self.command(event).spawn();
-        let child = child.map_err(|error| format!("cannot start the program: {error}"))?;
+        let child = child.map_err(|error| format!("cannot start the program: {error}; a script needs a #! line, and LF line ends, not CRLF"))?;
         let mut running = Running(child);
         let stdin = running.0.stdin.take();
         let feed = async {

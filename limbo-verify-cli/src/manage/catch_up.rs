@@ -151,9 +151,10 @@ async fn limai(args: LimAiArgs) -> Result<(), Failure> {
     let missed = listing(client.missed(&args.endpoint, args.since)).await?;
     let count = missed.deliveries().len();
     warn_if_stopped(Some(missed.webhook()));
+    let delivering = missed.webhook().is_active && missed.webhook().is_verified;
     if args.dry_run {
         missed.deliveries().iter().try_for_each(print)?;
-        return print(&json!({ "dry_run": true, "missed": count }));
+        return print(&json!({ "dry_run": true, "missed": count, "delivering": delivering }));
     }
 
     let report = missed.on_progress(bar(count)).requeue().await;
@@ -166,6 +167,7 @@ async fn limai(args: LimAiArgs) -> Result<(), Failure> {
         "acknowledged": report.delivered,
         "unfinished": report.unfinished.len(),
         "payload_gone": gone,
+        "delivering": delivering,
         "not_tried": report.not_tried,
     }))?;
     if gone > 0 {

@@ -197,9 +197,10 @@ pub(super) async fn run(Args { api, action }: Args) -> Result<(), Failure> {
             event_ids.dedup();
             let retry = client.retry(&id, &event_ids).await?;
             print(&retry)?;
-            match event_ids.len().saturating_sub(retry.retried.len()) {
-                0 => Ok(()),
-                left => Err(Failure::failed(format_args!("not requeued: {left}"))),
+            event_ids.retain(|id| retry.retried.iter().all(|done| done.event_id != *id));
+            match event_ids[..] {
+                [] => Ok(()),
+                _ => Err(Failure::failed(format_args!("not requeued: {event_ids:?}"))),
             }
         }
     }

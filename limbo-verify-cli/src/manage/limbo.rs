@@ -150,7 +150,9 @@ pub(super) async fn run(Args { api, action }: Args) -> Result<(), Failure> {
         }
         Action::FinishRotation(args) => {
             let url = client.endpoint(&args.id).await?.url;
-            args.run::<Limbo>(Vendor::Limbo, Some(&url)).await
+            args.run::<Limbo>(Vendor::Limbo, Some(&url)).await?;
+            say("Only a delivery shows that this is the secret Limbo has now: run `test`.");
+            Ok(())
         }
         Action::Test(Id { id }) => print(&client.send_test(&id).await?),
         Action::Events { kind, since } => {

@@ -15,7 +15,7 @@ use crate::output::{self, say};
 #[group(required = true, multiple = false)]
 pub(super) struct NewSecret {
     /// Put the new secret first in this key file, keeping the others
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", visible_alias = "secret-file")]
     pub(super) key_file: Option<PathBuf>,
     /// Print the new secret on stdout, as the field "secret"
     #[arg(long)]
@@ -37,6 +37,12 @@ impl NewSecret {
 
     fn check(&self, open: fn(&Path) -> Result<KeyFile, Error>) -> Result<Keeper, Failure> {
         if self.key_file.is_none() {
+            #[cfg(unix)]
+            if stdout_is_null() {
+                return Err(Failure::setup(
+                    "no secret was asked for, since stdout goes nowhere",
+                ));
+            }
             // Only a write shows that a pipe is closed, and JSON allows a space before a value.
             output::write(b" ").map_err(|why| {
                 Failure::setup(format_args!("no secret was asked for, since {why}"))
@@ -89,6 +95,15 @@ impl Keeper {
         }
         Ok(issued.secret)
     }
+}
+
+/// Also true under `>&-`, since Rust opens a closed stdout on the null device.
+#[cfg(unix)]
+fn stdout_is_null() -> bool {
+    use rustix::fs::{fstat, stat};
+
+    let both = fstat(std::io::stdout()).ok().zip(stat("/dev/null").ok());
+    both.is_some_and(|(stdout, null)| stdout.st_rdev == null.st_rdev)
 }
 
 /// Saves a secret that could not go where it was meant to, and says where it is.

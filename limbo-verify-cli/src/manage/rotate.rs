@@ -106,8 +106,8 @@ async fn follows<P: Provider>(replicas: &Replicas, keys: &Keys) -> Result<(), Fa
     let accepted = once.wait_until_accepted::<P>(keys.newest()).await;
     accepted.map_err(|error| {
         Failure::failed(format_args!(
-            "nothing was rotated, since the receiver does not take the key file's present secret \
-             ({error}); --no-wait rotates regardless"
+            "nothing was rotated: {error}. The receiver must be up, and take the key file's \
+             present secret; --no-wait rotates regardless"
         ))
     })
 }

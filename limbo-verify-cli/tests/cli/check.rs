@@ -17,6 +17,7 @@ enum Fault {
     None,
     SkipsMac,
     SkipsMacIfAbsent,
+    ComparesPrefixes,
     SkipsClock,
     RefusesUnknown,
     EchoesAnyChallenge,
@@ -44,6 +45,12 @@ async fn receive<P: Provider>(
             signature = resign(claimed.map_or(now, |time| time.parse().unwrap()));
         }
         (Fault::SkipsMacIfAbsent, _) if signature.is_empty() => signature = resign(now),
+        (Fault::ComparesPrefixes, _) if !signature.is_empty() => {
+            let mut whole = (now - 60..=now).map(resign);
+            signature = whole
+                .find(|whole| whole.starts_with(&signature))
+                .unwrap_or(signature);
+        }
         (Fault::SkipsClock, _) => verifier = verifier.max_age(Duration::MAX),
         (Fault::EchoesAnyChallenge, Some(value)) => return Ok(value.to_owned()),
         (Fault::Reformats, _) => {
@@ -82,6 +89,7 @@ fn each_faulty_receiver_breaks_its_own_rules_and_no_others() {
     let forged = ["refuses_unsigned_challenge", "refuses_forged_challenge"];
     let mac = [
         "refuses_unsigned",
+        "refuses_partial_mac",
         "refuses_wrong_secret",
         "refuses_tampered",
     ];
@@ -89,6 +97,7 @@ fn each_faulty_receiver_breaks_its_own_rules_and_no_others() {
         (Fault::None, &[][..], &[][..]),
         (Fault::SkipsMac, &mac, &forged),
         (Fault::SkipsMacIfAbsent, &mac[..1], &forged[..1]),
+        (Fault::ComparesPrefixes, &mac[1..2], &[]),
         (Fault::SkipsClock, &["refuses_stale"], &[]),
         (Fault::RefusesUnknown, &["accepts_unknown_type"], &[]),
         (Fault::Reformats, &["checks_raw_bytes"], &[]),
@@ -107,7 +116,7 @@ fn each_faulty_receiver_breaks_its_own_rules_and_no_others() {
 #[test]
 fn a_receiver_that_stalls_keeps_no_rule() {
     let broken = broken_rules::<Limbo>(Fault::Stalls);
-    assert_eq!((broken.len(), &*broken[9]), (10, "answers_in_time"));
+    assert_eq!((broken.len(), &*broken[10]), (11, "answers_in_time"));
 }
 
 #[test]
@@ -118,7 +127,7 @@ fn no_receiver_is_a_fault_of_set_up() {
 }
 
 fn assert_passes(server: &Server) {
-    for (provider, rules) in PROVIDERS.into_iter().zip([10, 10, 13]) {
+    for (provider, rules) in PROVIDERS.into_iter().zip([11, 11, 14]) {
         let lines = cli(&format!("check {provider} --to {}", server.url(provider)))
             .run()
             .lines(0);

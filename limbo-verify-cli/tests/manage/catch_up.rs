@@ -75,7 +75,7 @@ fn limais_failures_are_tried_with_one_then_requeued_and_the_gone_ones_named() {
 
     assert_eq!(
         catch_up("--dry-run").lines(0)[5],
-        json!({ "dry_run": true, "missed": 5 })
+        json!({ "dry_run": true, "missed": 5, "delivering": true })
     );
     let early = catch_up("").lines(1);
     assert_eq!(

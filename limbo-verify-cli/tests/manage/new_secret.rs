@@ -28,6 +28,13 @@ fn nothing_is_rotated_unless_the_secret_has_somewhere_to_go() {
             2,
             "stdout is closed",
         ),
+        (
+            rotate("--print-secret")
+                .stdout(std::process::Stdio::null())
+                .run(),
+            2,
+            "goes nowhere",
+        ),
         (rotate("--key-file other").run(), 1, "nothing was rotated"),
     ] {
         assert!(

@@ -159,11 +159,16 @@ impl fmt::Display for Diagnosis {
             MacCheck::Differs => write!(f, "MAC: matches no key"),
             MacCheck::Unreadable => write!(f, "MAC: the header cannot be read"),
         }?;
-        if let Some((age, fresh)) = self.age.zip(self.fresh) {
+        if let Some(age) = self.age {
             let side = if age < 0 { "ahead" } else { "old" };
-            let place = if fresh { "inside" } else { "outside" };
-            let age = age.unsigned_abs();
-            write!(f, "\nage: {age} s {side}, {place} the window")?;
+            write!(f, "\nage: {} s {side}", age.unsigned_abs())?;
+        }
+        if let Some(fresh) = self.fresh {
+            write!(
+                f,
+                ", {} the window",
+                if fresh { "inside" } else { "outside" }
+            )?;
         }
         for hint in &self.hints {
             write!(f, "\n{hint}")?;

@@ -199,6 +199,7 @@ fn labyrinthe_integers_come_in_three_forms_and_are_never_rounded() {
     assert_eq!(balance("9007199254740993"), Some(9_007_199_254_740_993));
     for form in [
         "9007199254740993.0",
+        "9007199254740992e0",
         "9223372036854775808",
         "1e300",
         "null",
@@ -242,7 +243,7 @@ fn an_empty_map_of_counts_comes_in_four_forms() {
 #[test]
 fn text_cut_in_the_middle_of_a_character_still_decodes() {
     for (sent, expected) in [
-        (r"cut \ud83c", "cut \u{fffd}"),
+        (r"\ud83c\udfb5 cut \ud83c", "🎵 cut \u{fffd}"),
         (r"\udfb5\ud83c\ud83c\udfb5\u00f1", "\u{fffd}\u{fffd}🎵ñ"),
         (r"\\ud83c \ud83c\n\\\udfb5", "\\ud83c \u{fffd}\n\\\u{fffd}"),
     ] {

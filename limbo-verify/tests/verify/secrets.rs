@@ -213,3 +213,18 @@ fn nothing_prints_a_secret_or_an_expected_mac() {
         "{printed}"
     );
 }
+
+#[test]
+fn a_secret_given_as_the_name_of_a_file_or_variable_is_not_quoted() {
+    for name in ["whsec_s3cr3t", &format!("s3cr3t{}", "0".repeat(26))] {
+        for error in [Keys::from_file(name), Keys::from_env(name)].map(Result::unwrap_err) {
+            assert_eq!(problem(error), SecretProblem::NotAName);
+        }
+    }
+    for name in ["A".repeat(31), "A_".repeat(20)] {
+        assert_eq!(
+            problem(Secret::from_env(&name).unwrap_err()),
+            SecretProblem::Unset
+        );
+    }
+}
