@@ -1,11 +1,12 @@
 //! Errors, split by who must act. None holds a secret, an expected MAC or a payload.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 /// A mistake in set-up, found before any delivery is accepted.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum SetupError {
     /// A secret cannot be used.
@@ -40,6 +41,13 @@ pub enum SetupError {
     /// The store cannot be reached or prepared.
     #[error("the store is not usable: {0}")]
     Store(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for SetupError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// Why a secret, or a list of them, cannot be used.

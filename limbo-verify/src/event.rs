@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
@@ -78,12 +79,13 @@ impl<P: Provider> Serialize for Event<P> {
             envelope: &'a Event<P>,
             #[serde(flatten)]
             meta: &'a P::Meta,
-            data: &'a P::Data,
+            #[serde(flatten)]
+            data: BTreeMap<&'a str, &'a P::Data>,
         }
         let wire = Wire {
             envelope: self,
             meta: &self.meta,
-            data: &self.data,
+            data: [(P::ENVELOPE.data, &self.data)].into(),
         };
         wire.serialize(serializer)
     }

@@ -105,11 +105,11 @@ pub trait Provider: Clone + Debug + Send + Sync + Unpin + 'static {
     }
 }
 
-/// The names of the top-level fields that every event of a provider has, beside `data`.
+/// The names of the top-level fields that every event of a provider has.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Envelope {
-    /// The field with the event's id.
+    /// The field with the event's id, which must be text.
     pub id: &'static str,
     /// The field with the event's type.
     pub kind: &'static str,
@@ -117,10 +117,12 @@ pub struct Envelope {
     pub time: &'static str,
     /// How that time is written.
     pub time_format: TimeFormat,
+    /// The field that [`Provider::decode_data`] is given.
+    pub data: &'static str,
 }
 
 impl Envelope {
-    /// Names the id, type and time fields.
+    /// Names the id, type and time fields, with the data under `data`.
     pub const fn new(
         id: &'static str,
         kind: &'static str,
@@ -132,7 +134,15 @@ impl Envelope {
             kind,
             time,
             time_format,
+            data: "data",
         }
+    }
+
+    /// Names another field for the data.
+    #[must_use]
+    pub const fn with_data(mut self, name: &'static str) -> Self {
+        self.data = name;
+        self
     }
 }
 

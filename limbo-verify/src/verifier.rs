@@ -44,8 +44,8 @@ impl<P: Provider> Verifier<P> {
 
     /// Takes its keys from `<PROVIDER>_WEBHOOK_SECRET` and `<PROVIDER>_WEBHOOK_SECRET_PREVIOUS`.
     pub fn from_env() -> Result<Self, SetupError> {
-        let name = format!("{}_WEBHOOK_SECRET", P::NAME.to_ascii_uppercase());
-        Keys::from_env(&name).map(Self::new)
+        let provider = P::NAME.to_ascii_uppercase().replace(['-', '.'], "_");
+        Keys::from_env(&format!("{provider}_WEBHOOK_SECRET")).map(Self::new)
     }
 
     /// The greatest age accepted, inclusive, in whole seconds. Zero means zero.

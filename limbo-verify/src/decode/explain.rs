@@ -27,7 +27,7 @@ pub(super) fn read<P: Provider>(text: &str) -> Result<Decoded<P>, Refusal> {
 
     let kind = text_field(&fields, names.kind)?;
     if P::CHALLENGE_TYPE == Some(&kind) {
-        return challenge(&fields).map(Decoded::Challenge);
+        return challenge(&fields, names.data).map(Decoded::Challenge);
     }
     let id = text_field(&fields, names.id)?;
     let time = TimeSeed(names.time_format)
@@ -67,9 +67,9 @@ fn text_field(fields: &Fields<'_>, name: &'static str) -> Result<String, Refusal
     }
 }
 
-fn challenge(fields: &Fields<'_>) -> Result<String, Refusal> {
+fn challenge(fields: &Fields<'_>, data: &str) -> Result<String, Refusal> {
     text_field(fields, "challenge").or_else(|refusal| {
-        match fields.get("data").map(|data| Fields::deserialize(*data)) {
+        match fields.get(data).map(|data| Fields::deserialize(*data)) {
             Some(Ok(data)) => text_field(&data, "challenge"),
             _ => Err(refusal),
         }

@@ -70,7 +70,7 @@ impl<P: Provider> Parts<P> {
             kind: Cow::Borrowed(""),
             time: Time::Seconds(0),
             meta: P::Meta::default(),
-            data: Err(DecodeError::new("data", MISSING)),
+            data: Err(DecodeError::new(P::ENVELOPE.data, MISSING)),
         })
     }
 

@@ -45,7 +45,7 @@ impl<'de, P: Provider> Visitor<'de> for Fill<'_, P> {
             } else if name == names.time {
                 parts.time = map.next_value_seed(TimeSeed(names.time_format))?;
                 &mut has_time
-            } else if name == "data" {
+            } else if name == names.data {
                 if parts.kind.is_empty() {
                     early_data = map.next_value()?;
                 } else {
@@ -70,7 +70,7 @@ impl<'de, P: Provider> Visitor<'de> for Fill<'_, P> {
         }
         if parts.data.is_err() {
             let decoded = DataSeed(parts).deserialize(early_data);
-            decoded.map_err(|_| Error::missing_field("data"))?;
+            decoded.map_err(|_| Error::missing_field(names.data))?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The ways to give a verified delivery to a handler: `once`, and a layer around a whole service.
 
 use std::fmt::{self, Display};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::gate::{Admitted, refuse};
@@ -73,7 +74,10 @@ impl<P: Provider> Delivery<P> {
         match self.0 {
             State::Claimed(ref claimed) => match work(claimed.raw(), claimed.take_parts()).await {
                 Ok(()) => Outcome::Handled,
-                Err(refusal) => claimed.fail(refusal),
+                Err(refusal) => {
+                    claimed.0.once_failed.store(true, Relaxed);
+                    claimed.fail(refusal)
+                }
             },
             State::Unclaimed(
                 ref receiver,
@@ -97,7 +101,8 @@ impl<P: Provider> Delivery<P> {
     /// Runs an inner service under the claim, which its response settles: a `status` of 2xx marks
     /// the id done, and any other, or none, frees it.
     ///
-    /// `Err` is the answer to give when the service did not run or did not finish.
+    /// `Err` is the answer to give when the service did not run, did not finish, or answered 2xx
+    /// although its `once` failed.
     pub async fn around<F: Future>(
         self,
         service: impl FnOnce(Claimed<P>) -> F,
@@ -113,15 +118,18 @@ impl<P: Provider> Delivery<P> {
             raw: admitted.raw,
             parts: Mutex::new(Some(admitted.parts)),
             failure: OnceLock::new(),
+            once_failed: AtomicBool::new(false),
         }));
         let UnderLayer {
             receiver,
             raw,
             failure,
+            once_failed,
             ..
         } = &*claimed.0;
 
-        let succeeded = |response: &F::Output| matches!(status(response), Some(200..300));
+        let is_2xx = |response: &F::Output| matches!(status(response), Some(200..300));
+        let succeeded = |response: &F::Output| is_2xx(response) && !once_failed.load(Relaxed);
         let result = receiver
             .under_claim(raw, || service(claimed.clone()), succeeded)
             .await;
@@ -135,8 +143,11 @@ impl<P: Provider> Delivery<P> {
             )),
         };
         let note = undecoded.as_deref().filter(|_| outcome.is_acknowledged());
-        let _ = report(raw, admitted.checked, note, outcome);
-        result
+        let outcome = report(raw, admitted.checked, note, outcome);
+        match result {
+            Ok(response) if is_2xx(&response) && !outcome.is_acknowledged() => Err(outcome),
+            result => result,
+        }
     }
 }
 
@@ -157,6 +168,8 @@ struct UnderLayer<P: Provider> {
     parts: Mutex<Option<Box<Parts<P>>>>,
     /// Why the inner service failed, so that the layer's one log event can say.
     failure: OnceLock<Refusal>,
+    /// A `once` behind the layer failed, which no status from the service can undo.
+    once_failed: AtomicBool,
 }
 
 impl<P: Provider> Claimed<P> {

@@ -155,3 +155,11 @@ async fn unfinished_bodies_share_128_mebibytes_and_never_shut_out_a_small_one() 
     }
     assert_eq!(send(2 * MIB).await, "accepted");
 }
+
+#[tokio::test]
+async fn a_body_in_one_chunk_is_not_copied() {
+    let (request, sent) = (Request::signed(&body("a")), Bytes::from(body("a")));
+    let one = stream::iter([Ok::<_, ()>(sent.clone())]);
+    let delivery = receiver().await.accept(request, one).await.unwrap();
+    assert_eq!(delivery.raw().body.as_ptr(), sent.as_ptr());
+}

@@ -155,3 +155,20 @@ fn a_guard_dropped_after_its_runtime_does_not_panic() {
     drop(runtime);
     drop(guard);
 }
+
+#[tokio::test]
+async fn a_2xx_cannot_acknowledge_a_once_that_failed_behind_the_layer() {
+    let receiver = receiver().await;
+    let careless = async |claimed: Claimed<Limbo>| {
+        let _ = claimed
+            .delivery(None)
+            .unwrap()
+            .once(async |_| Err("db down"))
+            .await;
+    };
+    let answered = accept(&receiver, body("a"))
+        .await
+        .around(careless, |()| Some(200));
+    assert_eq!(answered.await.unwrap_err().code(), "handler_failed");
+    assert_eq!(deliver(&receiver, "a").await, "handled");
+}

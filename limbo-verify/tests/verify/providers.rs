@@ -10,7 +10,7 @@ use crate::{NOW, signed, verifier};
 struct Fourth;
 
 impl Provider for Fourth {
-    const NAME: &str = "fourth";
+    const NAME: &str = "fourth-shop";
     const SIGNATURE_HEADER: &str = "fourth-signature";
     const SCHEME: Scheme = Scheme::Timestamped {
         time: "ts",
@@ -18,7 +18,8 @@ impl Provider for Fourth {
         separator: b';',
         joiner: ":",
     };
-    const ENVELOPE: Envelope = Envelope::new("uid", "name", "at", TimeFormat::UnixSeconds);
+    const ENVELOPE: Envelope =
+        Envelope::new("uid", "name", "at", TimeFormat::UnixSeconds).with_data("payload");
     const EVENT_TYPES: &[&str] = &[];
     const RETENTION: Duration = Duration::from_secs(3600);
     const CHALLENGE_TYPE: Option<&str> = Some("hello");
@@ -32,19 +33,19 @@ impl Provider for Fourth {
 
 #[test]
 fn a_provider_from_another_crate_is_verified_by_its_own_rules() {
-    let body = br#"{"uid":"1","name":"a","at":0,"id":5}"#;
+    let body = br#"{"uid":"1","name":"a","at":0,"id":5,"data":6,"payload":[7]}"#;
     let header = signed::<Fourth>(body);
     assert!(header.starts_with(&format!("ts={NOW};h1=")));
     let repeated = format!("{header}, {header}");
-    assert_eq!(
-        verifier::<Fourth>()
-            .verify(body, &repeated)
-            .unwrap()
-            .event()
-            .unwrap()
-            .id,
-        "1"
-    );
+    let event = verifier::<Fourth>()
+        .verify(body, &repeated)
+        .unwrap()
+        .event();
+    let written = serde_json::to_string(&event.unwrap()).unwrap();
+    assert_eq!(written, r#"{"uid":"1","name":"a","at":0,"payload":[7]}"#);
+
+    let unset = limbo_verify::Verifier::<Fourth>::from_env().unwrap_err();
+    assert_eq!(unset.to_string(), "FOURTH_SHOP_WEBHOOK_SECRET is not set");
 
     let body = br#"{"name":"hello","challenge":"c"}"#;
     let verified = verifier::<Fourth>().verify(body, &signed::<Fourth>(body));

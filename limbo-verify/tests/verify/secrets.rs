@@ -15,7 +15,8 @@ fn from_file(content: impl AsRef<[u8]>) -> Result<Keys, SetupError> {
 }
 
 fn problem(error: SetupError) -> SecretProblem {
-    assert!(!format!("{error} {error:?}").contains("s3cr3t"));
+    assert!(!error.to_string().contains("s3cr3t"));
+    assert_eq!(format!("{error:?}"), error.to_string());
     match error {
         SetupError::Secret { problem, .. } => problem,
         other => panic!("{other}"),
