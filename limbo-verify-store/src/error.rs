@@ -1,5 +1,5 @@
 /// Why a store or inbox cannot be used. It never holds a URL, a password or a payload.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A URL, name or setting is wrong, and the text says how.
@@ -20,6 +20,13 @@ pub enum Error {
     /// The database is down or silent, or refused a statement.
     #[error("{0}")]
     Database(String),
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 /// Why `once_in_tx` did not succeed. The event should be tried again.

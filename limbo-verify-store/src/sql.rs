@@ -1,5 +1,6 @@
 //! What SQLite and PostgreSQL share.
 
+use limbo_verify::receiver::EventKey;
 use sqlx::{Database, Pool};
 
 use crate::Error;
@@ -19,6 +20,16 @@ pub(crate) async fn open_beside<DB: Database>(
     let settings = pool.options().clone().min_connections(0);
     let twin = settings.connect_lazy_with(options);
     Ok(twin.acquire().await?.detach())
+}
+
+/// Says so when `once_in_tx` finds its event recorded, which a second call in one handler does too.
+pub(crate) fn log_skipped(key: EventKey<'_>) {
+    let EventKey { provider, id, .. } = key;
+    tracing::warn!(
+        provider,
+        id,
+        "once_in_tx has already committed for this event, and is skipped"
+    );
 }
 
 pub(crate) fn database(error: sqlx::Error) -> Error {

@@ -13,10 +13,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     let mut modules = String::new();
-    for page in pages.iter().filter(|page| page.extension() == Some("md".as_ref())) {
+    for page in pages
+        .iter()
+        .filter(|page| page.extension() == Some("md".as_ref()))
+    {
         let name = page.file_stem().unwrap_or_default().to_string_lossy();
         let name = name.to_lowercase().replace('-', "_");
-        writeln!(modules, "#[doc = include_str!({page:?})] mod {name}_page {{}}")?;
+        writeln!(
+            modules,
+            "#[doc = include_str!({page:?})] mod {name}_page {{}}"
+        )?;
     }
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("pages.rs"), modules)?)
+    Ok(fs::write(
+        Path::new(&env::var("OUT_DIR")?).join("pages.rs"),
+        modules,
+    )?)
 }

@@ -7,12 +7,15 @@ use crate::driver::{Action, Fault, IdRequest, IdSession};
 use crate::sql::Digest;
 
 /// Serves claims, and done marks, whose token is null. Gives, for each key in order, whether it
-/// was written and whether it was done already. A duplicate is only read, and so costs no commit.
+/// was written and whether it was done already, here or by an inbox of the same name.
+/// A duplicate is only read, and so costs no commit.
 const WRITE: &str = concat!(
     "WITH request AS MATERIALIZED (
          SELECT request.*, (SELECT token IS NULL FROM limbo_verify_ids
                             WHERE key = request.key AND expires_at > now()
-                              AND request.token IS NOT NULL) AS done
+                              AND request.token IS NOT NULL)
+                        OR (SELECT state = 'done' AND due_at > now() FROM limbo_verify_inbox
+                            WHERE key = request.key AND request.token IS NOT NULL) AS done
          FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::bytea[])
               AS request (key, token, millis, event)
      ), written AS (

@@ -6,6 +6,7 @@ use crate::inbox::session::{
     EntryRow, Exchange, InboxSession, Listing, Numbered, PutRequest, TakenRow,
 };
 
+/// Skips what a store of the same name has marked done.
 /// A conflict waits for the other transaction, whose row is seen only once it is on disk.
 const PUT: &str = concat!(
     "INSERT INTO limbo_verify_inbox (key, endpoint, provider, tenant, id, kind, body, retention)
@@ -13,7 +14,8 @@ const PUT: &str = concat!(
      FROM unnest($1::bytea[], $2::text[], $3::text[], $4::bytea[], $5::bytea[], $6::bytea[],
                  $7::bytea[], $8::bigint[])
           WITH ORDINALITY AS put (key, endpoint, provider, tenant, id, kind, body, millis, place)
-     WHERE ",
+     WHERE (SELECT token IS NULL AND expires_at > now() FROM limbo_verify_ids
+            WHERE key = put.key) IS NOT TRUE AND ",
     durably!(),
     " ORDER BY key, place ON CONFLICT (key) DO NOTHING RETURNING key"
 );

@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 use self::session::{durably, link};
 use crate::driver::{Backend, Fault, IdSession, Ids, Link, millis, store_by_ids};
 use crate::inbox::session::InboxSession;
-use crate::sql::database;
+use crate::sql::{database, log_skipped};
 use crate::{Error, TxError};
 
 /// Ids in PostgreSQL, for any number of replicas. Clones share a connection.
@@ -111,6 +111,8 @@ impl PostgresStore {
             let record = record.bind(millis(P::RETENTION)).execute(&mut *tx);
             if record.await.map_err(database)?.rows_affected() == 1 {
                 handler(event, &mut tx).await.map_err(TxError::Handler)?;
+            } else {
+                log_skipped(event.key());
             }
 
             // After an error that the handler ignored, COMMIT would roll back and report success.

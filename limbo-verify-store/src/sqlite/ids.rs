@@ -4,12 +4,24 @@ use sqlx::SqliteConnection;
 use super::session::{Session, now};
 use crate::driver::{Action, Fault, IdRequest, IdSession};
 
+/// Whether an inbox of the same name has finished the event.
+macro_rules! done_in_inbox {
+    () => {
+        concat!(
+            "EXISTS (SELECT 1 FROM limbo_verify_inbox WHERE key = ?1 AND +state = 'done' AND due_at > ",
+            now!(),
+            ")"
+        )
+    };
+}
+
 /// Serves a claim, and a done mark, whose token is null.
 const WRITE: &str = concat!(
-    "INSERT INTO limbo_verify_ids (key, token, expires_at, event) VALUES (?1, ?2, ",
+    "INSERT INTO limbo_verify_ids (key, token, expires_at, event) SELECT ?1, ?2, ",
     now!(),
-    " + ?3, ?4)
-     ON CONFLICT DO UPDATE SET token = ?2, expires_at = excluded.expires_at
+    " + ?3, ?4 WHERE ?2 IS NULL OR NOT ",
+    done_in_inbox!(),
+    " ON CONFLICT DO UPDATE SET token = ?2, expires_at = excluded.expires_at
      WHERE ?2 IS NULL OR token = ?2 OR expires_at <= ",
     now!()
 );
@@ -19,7 +31,10 @@ const RENEW: &str = concat!(
     " + ?3 WHERE key = ?1 AND token = ?2"
 );
 const RELEASE: &str = "DELETE FROM limbo_verify_ids WHERE key = ?1 AND token = ?2";
-const IS_DONE: &str = "SELECT token IS NULL FROM limbo_verify_ids WHERE key = ?1";
+const IS_DONE: &str = concat!(
+    "SELECT EXISTS (SELECT 1 FROM limbo_verify_ids WHERE key = ?1 AND token IS NULL) OR ",
+    done_in_inbox!()
+);
 
 #[async_trait]
 impl IdSession for Session {
@@ -51,8 +66,8 @@ async fn apply(tx: &mut SqliteConnection, request: &IdRequest) -> sqlx::Result<C
         return Ok(Claim::Acquired);
     }
     let is_done = sqlx::query_scalar(IS_DONE).bind(&key[..]);
-    Ok(match is_done.fetch_optional(tx).await? {
-        Some(true) => Claim::Done,
-        _ => Claim::InFlight,
+    Ok(match is_done.fetch_one(tx).await? {
+        true => Claim::Done,
+        false => Claim::InFlight,
     })
 }

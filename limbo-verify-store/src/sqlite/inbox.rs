@@ -75,7 +75,8 @@ impl InboxSession for Session {
         for rows in batch.chunks(ROWS) {
             let mut insert = QueryBuilder::new(
                 "INSERT INTO limbo_verify_inbox
-                 (key, endpoint, provider, tenant, id, kind, body, retention, received_at, due_at) ",
+                 (key, endpoint, provider, tenant, id, kind, body, retention, received_at, due_at)
+                 SELECT * FROM (",
             );
             insert.push_values(rows, |mut row, put| {
                 row.push_bind(&put.key[..])
@@ -89,7 +90,13 @@ impl InboxSession for Session {
                     .push(now!())
                     .push(now!());
             });
-            insert.push(" ON CONFLICT (key) DO NOTHING RETURNING key");
+            // Skips what a store of the same name has marked done.
+            insert.push(concat!(
+                ") WHERE NOT EXISTS (SELECT 1 FROM limbo_verify_ids
+                                     WHERE key = column1 AND token IS NULL AND expires_at > ",
+                now!(),
+                ") ON CONFLICT (key) DO NOTHING RETURNING key"
+            ));
             let insert = insert.build_query_scalar::<Vec<u8>>();
             new.extend(insert.fetch_all(&mut *tx).await?);
         }

@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 use self::session::{File, Session, now};
 use crate::driver::{Backend, Fault, IdSession, Ids, Link, millis, store_by_ids};
 use crate::inbox::session::InboxSession;
-use crate::sql::database;
+use crate::sql::{database, log_skipped};
 use crate::{Error, TxError};
 
 /// How long `once_in_tx` waits for another connection's write lock.
@@ -129,7 +129,10 @@ impl SqliteStore {
                 let mut tx = tx.begin_with("SAVEPOINT handler").await.map_err(database)?;
                 let result = match is_new {
                     true => handler(event, &mut tx).await,
-                    false => Ok(()),
+                    false => {
+                        log_skipped(event.key());
+                        Ok(())
+                    }
                 };
                 if result.is_ok() {
                     tx.commit().await.map_err(database)?;

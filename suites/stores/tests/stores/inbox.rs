@@ -1,9 +1,9 @@
 //! What the inbox stores.
 
 use futures_util::future::join_all;
-use limbo_verify::receiver::{Inbox, Put};
+use limbo_verify::receiver::{Claim, Inbox, Put, Store, Token};
 use limbo_verify::{Labyrinthe, Outcome, RawEvent, Receiver};
-use limbo_verify_store::{SqlInbox, State};
+use limbo_verify_store::{AnyStore, SqlInbox, State};
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::db::Db;
@@ -11,6 +11,7 @@ use crate::events::{HOUR, put, raw, sample, secret, settled, verifier};
 
 on!(sql:
     racing_copies_are_stored_once,
+    an_event_stays_finished_when_a_service_moves_to_or_from_the_inbox,
     any_text_reaches_the_worker_exactly,
     an_event_that_does_not_decode_is_stored_and_parked,
     a_finished_event_loses_its_body_and_keeps_its_id,
@@ -31,6 +32,33 @@ async fn racing_copies_are_stored_once(db: Db) {
 
     let other = SqlInbox::connect(&db.url, "another service").await.unwrap();
     assert_eq!(put(&other, "0").await, Put::Stored);
+}
+
+async fn an_event_stays_finished_when_a_service_moves_to_or_from_the_inbox(db: Db) {
+    let store = AnyStore::connect(&db.url, "moving").await.unwrap();
+    let inbox = SqlInbox::connect(&db.url, "moving").await.unwrap();
+    let claim = async |id| {
+        store
+            .claim(raw(id).key(), Token::random(), HOUR)
+            .await
+            .unwrap()
+    };
+
+    store.complete(raw("done").key(), HOUR).await.unwrap();
+    assert_eq!(claim("running").await, Claim::Acquired);
+    assert_eq!(put(&inbox, "done").await, Put::Duplicate);
+    assert_eq!(put(&inbox, "running").await, Put::Stored);
+
+    assert_eq!(put(&inbox, "finished").await, Put::Stored);
+    let worker = inbox
+        .worker::<Labyrinthe>()
+        .start(async |_| Ok::<_, String>(()));
+    let worker = worker.await.unwrap();
+    settled(&inbox).await;
+    worker.drain().await;
+    assert_eq!(put(&inbox, "waiting").await, Put::Stored);
+    assert_eq!(claim("finished").await, Claim::Done);
+    assert_eq!(claim("waiting").await, Claim::Acquired);
 }
 
 async fn any_text_reaches_the_worker_exactly(db: Db) {

@@ -136,7 +136,7 @@ async fn commits_are_durable_on_a_pool_that_is_not(db: Db) {
     let record = |event| SqlStore::Postgres(store).record(event, After::Succeed);
     assert_eq!(receiver.once(event("a"), record).await, Outcome::Handled);
     let inbox = SqlInbox::connect(&url, "a").await.unwrap();
-    put(&inbox, "a").await;
+    put(&inbox, "b").await;
     let worker = inbox.worker::<limbo_verify::Labyrinthe>().lease(HOUR);
     let _worker = worker.start(succeed).await.unwrap();
     settled(&inbox).await;

@@ -134,8 +134,13 @@ async fn in_actix() {
         .route("/inbox", limbo_verify_actix::inbox(storing));
     let app = init_service(app).await;
 
-    for path in ["/once", "/once", "/inbox", "/inbox"] {
-        let signed = sample("a").sign(&secret());
+    for (path, id) in [
+        ("/once", "a"),
+        ("/once", "a"),
+        ("/inbox", "b"),
+        ("/inbox", "b"),
+    ] {
+        let signed = sample(id).sign(&secret());
         let request = TestRequest::post().uri(path).set_payload(signed.body());
         let request = signed.headers().fold(request, |r, h| r.insert_header(h));
         let response = call_service(&app, request.to_request()).await;
