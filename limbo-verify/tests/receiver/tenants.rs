@@ -153,3 +153,23 @@ async fn mixing_up_receivers_with_and_without_tenants_fails_closed() {
         "misconfigured"
     );
 }
+
+#[tokio::test]
+async fn behind_a_layer_every_copy_of_the_event_has_its_tenant_and_the_first_is_not_decoded_again()
+{
+    let request = Request::signed(&body("a")).with("host", "acme");
+    let delivery = start(TenantFrom::Host)
+        .await
+        .accept(request, chunks(body("a"), 999))
+        .await;
+    let service = async |claimed: limbo_verify::receiver::Claimed<Limbo>| {
+        let take = || assert_eq!(claimed.event().unwrap().tenant.as_deref(), Some("acme"));
+        [(); 2].map(|()| allocation_counter::measure(take).count_total)
+    };
+    let [first, second] = delivery
+        .unwrap()
+        .around(service, |_| Some(200))
+        .await
+        .unwrap();
+    assert!(first < second);
+}

@@ -16,7 +16,7 @@ pub(crate) async fn serve<P: Provider>(
     let app = move || {
         let wrapped = |path| web::resource(path).wrap(WebhookMiddleware::new(receiver.clone()));
         let once = |webhook: Webhook<P>, handler: web::Data<Handler<P>>| {
-            webhook.once(move |event| handler(event))
+            webhook.once(move |event| handler.get_ref()(event))
         };
         let typed = async |WebhookEvent(event): WebhookEvent<P>, handler: web::Data<Handler<P>>| {
             handler(event)
