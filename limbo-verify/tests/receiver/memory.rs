@@ -146,7 +146,7 @@ async fn abandoned_leases_do_not_pile_up_and_live_ones_are_all_kept() {
 
 #[test]
 fn a_sharded_store_holds_all_of_its_capacity_in_64_bytes_an_id() {
-    const IDS: usize = 40_000;
+    const IDS: usize = 70_000;
     let store = MemoryStore::with_capacity(IDS);
     let filling = allocation_counter::measure(|| complete(&store, 0..IDS, DAY));
     assert!((0..IDS).all(|id| claim(&store, id) == Claim::Done));
@@ -154,7 +154,7 @@ fn a_sharded_store_holds_all_of_its_capacity_in_64_bytes_an_id() {
     assert!(filling.count_total < 2 * IDS as u64 + 1000, "{filling:?}");
     // No one table is so large that growing it holds much memory, or a lock, for long.
     assert!(
-        filling.bytes_max as i64 - filling.bytes_current < 100_000,
+        filling.bytes_max as i64 - filling.bytes_current < 400_000,
         "{filling:?}"
     );
 

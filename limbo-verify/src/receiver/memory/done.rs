@@ -1,8 +1,10 @@
 //! Done ids in the order they finished, with an index to find them by.
+//!
+//! A full store is far larger than the cache, so its cost is its misses. The index is made for
+//! one miss an event: a claim reads the line that its mark will be written to, and nothing is ever
+//! removed. Entries of forgotten marks stay until the index fills up and is rebuilt.
 
 use std::collections::VecDeque;
-
-use hashbrown::HashTable;
 
 use super::{Digest, Moment};
 
@@ -10,11 +12,11 @@ use super::{Digest, Moment};
 pub(super) struct Done {
     /// Oldest first. An id that expired and was done again stands twice.
     marks: VecDeque<Mark>,
-    /// Serial numbers of marks, which cost 4 bytes a slot where the marks would cost 24. Those of
-    /// forgotten marks stay until it is full and rebuilt, since each removal would miss the cache.
-    index: HashTable<u32>,
-    /// The serial number of the oldest mark. They wrap.
-    first: u32,
+    /// Marks forgotten since the index was built. A mark's serial number is that plus its place.
+    forgotten: usize,
+    /// Open addressing over a power of two. An entry is 0 if free; otherwise its low bits are a
+    /// serial number plus one, and those left over are from the digest, to spare a look at the mark.
+    index: Box<[u32]>,
 }
 
 struct Mark {
@@ -26,12 +28,17 @@ impl Done {
     /// The end of the id's mark, if it has one that has not expired.
     #[inline]
     pub(super) fn end_of(&mut self, digest: Digest, now: Moment) -> Option<&mut Moment> {
-        let place = |serial: &u32| serial.wrapping_sub(self.first) as usize;
-        let serial = self.index.find(digest[0], |serial| {
-            let mark = self.marks.get(place(serial));
-            mark.is_some_and(|mark| mark.digest == digest && mark.end > now)
-        })?;
-        Some(&mut self.marks[place(serial)].end)
+        let mask = self.index.len().checked_sub(1)?;
+        let is_live = |mark: &Mark| mark.digest == digest && mark.end > now;
+        let place = slots(digest, mask)
+            .map(|slot| self.index[slot])
+            .take_while(|&entry| entry != 0)
+            // Under another tag, what is left is past the last mark.
+            .filter_map(|entry| {
+                ((entry ^ tag(digest, mask)) as usize).checked_sub(self.forgotten + 1)
+            })
+            .find(|&place| self.marks.get(place).is_some_and(is_live))?;
+        Some(&mut self.marks[place].end)
     }
 
     #[inline]
@@ -42,8 +49,9 @@ impl Done {
             self.marks.reserve_exact(length / 4 + 4);
         }
         self.marks.push_back(Mark { digest, end });
-        if self.index.len() == self.index.capacity() {
-            self.index = HashTable::with_capacity(length + length / 2 + 1);
+        if self.forgotten + length >= self.index.len() / 4 * 3 {
+            self.index = vec![0; (2 * length + 4).next_power_of_two()].into();
+            self.forgotten = 0;
             (0..length).for_each(|place| self.add_to_index(place));
         }
         self.add_to_index(length);
@@ -53,17 +61,25 @@ impl Done {
     #[inline]
     pub(super) fn forget_oldest(&mut self, moment: Moment) -> bool {
         let forgot = self.marks.pop_front_if(|mark| mark.end <= moment).is_some();
-        self.first = self.first.wrapping_add(forgot.into());
+        self.forgotten += usize::from(forgot);
         forgot
     }
 
     #[inline]
     fn add_to_index(&mut self, place: usize) {
-        let (hash, serial) = (
-            self.marks[place].digest[0],
-            self.first.wrapping_add(place as u32),
-        );
-        let never = |_: &u32| unreachable!("the index is rebuilt before it would grow");
-        self.index.insert_unique(hash, serial, never);
+        let (digest, mask) = (self.marks[place].digest, self.index.len() - 1);
+        let free = slots(digest, mask).find(|&slot| self.index[slot] == 0);
+        let serial = (self.forgotten + place) as u32;
+        self.index[free.expect("a quarter of the index is free")] = tag(digest, mask) + serial + 1;
     }
+}
+
+#[inline]
+fn slots(digest: Digest, mask: usize) -> impl Iterator<Item = usize> {
+    (0..mask).map(move |step| (digest[0] as usize).wrapping_add(step) & mask)
+}
+
+#[inline]
+fn tag(digest: Digest, mask: usize) -> u32 {
+    (digest[0] >> 32) as u32 & !(mask as u32)
 }

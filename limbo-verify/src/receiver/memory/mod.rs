@@ -14,8 +14,9 @@ use tokio::time::Instant;
 use self::shard::Shard;
 use super::store::{Claim, EventKey, Store, StoreError, Token};
 
-/// Growing a shard of this size takes microseconds, so no delivery waits on a large rehash.
-const IDS_PER_SHARD: usize = 4096;
+/// Small enough to index again in under a millisecond, and large enough that the few places where
+/// each shard is written stay in the cache.
+const IDS_PER_SHARD: usize = 32_768;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A keyed 128-bit hash that stands for an [`EventKey`], so that every id takes the same room.
@@ -28,7 +29,7 @@ type Moment = u64;
 /// restart. Clones share the ids.
 ///
 /// It grows as needed up to its capacity. When full it forgets done ids, oldest first, and says
-/// so in the log; it never forgets a live claim. Above 4,096 ids it is split into shards, and the
+/// so in the log; it never forgets a live claim. Above 32,768 ids it is split into shards, and the
 /// id forgotten is the oldest of its shard.
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Shared>);
