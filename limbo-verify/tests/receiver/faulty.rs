@@ -15,6 +15,7 @@ pub(crate) enum Health {
     Silent,
     /// Takes a claim, but its answer never comes.
     LosingAnswers,
+    RefusingMarks,
 }
 
 #[derive(Clone, Default)]
@@ -71,8 +72,10 @@ impl Store for Faulty {
     }
 
     async fn complete(&self, key: EventKey<'_>, retention: Duration) -> Result<(), StoreError> {
-        self.reach().await?;
-        self.ids.complete(key, retention).await
+        match self.reach().await? {
+            Health::RefusingMarks => Err("disk full".into()),
+            _ => self.ids.complete(key, retention).await,
+        }
     }
 
     async fn release(&self, key: EventKey<'_>, token: Token) -> Result<(), StoreError> {

@@ -124,3 +124,15 @@ async fn a_lost_lease_is_taken_again_when_free_and_success_still_counts() {
     assert_eq!(handling.await.unwrap(), "handled");
     assert_eq!(claim_elsewhere(&store, 10).await, Claim::Done);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_is_renewed_until_the_done_mark_is_in() {
+    let (store, receiver) = start().await;
+    store.set(Health::RefusingMarks);
+    assert_eq!(deliver(&receiver, "a").await, "handled");
+    sleep(100).await;
+    assert_eq!(deliver(&receiver, "a").await, "in_flight");
+    store.set(Health::Up);
+    sleep(10).await;
+    assert_eq!(deliver(&receiver, "a").await, "duplicate");
+}

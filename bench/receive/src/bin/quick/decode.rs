@@ -9,6 +9,7 @@ use limbo_verify_sender::Sample;
 use serde_json::Value;
 
 use crate::peer::{Case, Peered};
+use crate::verify::{hmac_alone, keyed};
 
 pub(crate) fn rows(report: &mut Report) {
     vendor::<Limbo, _>(report, limbo::verify);
@@ -54,4 +55,14 @@ fn vendor<P: Peered, T>(
         let case = Case::<P>::new(body);
         row(name, 1.0, &case, &mut || case.decode());
     }
+
+    // What no decoder on these libraries can beat: no header, no clock, and the type known.
+    let keyed = keyed();
+    let mut least = || {
+        hmac_alone(&keyed, &case.body);
+        case.parse::<P::Known>();
+    };
+    let [least, peer] = race([&mut least, &mut || case.peer_decode()]);
+    let work = format!("{} limit: peer / (HMAC + one serde pass)", P::NAME);
+    report.figure(&work, &format!("{:>7.2}  {least:.0} ns", peer / least));
 }

@@ -13,6 +13,8 @@ pub(crate) trait Peered: Vendor {
     /// A text field of the typical event.
     const TEXT: &str;
     const PEER: (webhook_verify::Provider, &str);
+    /// The typical event, for a reader who knows its type beforehand.
+    type Known: DeserializeOwned;
     type Tagged: DeserializeOwned;
 }
 
@@ -61,9 +63,13 @@ impl<P: Peered> Case<P> {
 
     pub(crate) fn peer_decode(&self) {
         self.peer_verify();
+        self.parse::<P::Tagged>();
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self) {
         // Checking the UTF-8 once is faster than `from_slice`, which checks each string.
         let text = str::from_utf8(black_box(&self.body)).unwrap();
-        black_box(serde_json::from_str::<P::Tagged>(text).unwrap());
+        black_box(serde_json::from_str::<T>(text).unwrap());
     }
 }
 
@@ -72,7 +78,8 @@ impl Peered for Limbo {
     const TEXT: &str = "data.delivery.dsp.name";
     const PEER: (webhook_verify::Provider, &str) =
         (webhook_verify::Provider::Stripe, "Stripe-Signature");
-    type Tagged = LimboEvent;
+    type Known = DeliveryCreated;
+    type Tagged = LimboEvent<DeliveryCreated>;
 }
 
 impl Peered for Labyrinthe {
@@ -80,65 +87,77 @@ impl Peered for Labyrinthe {
     const TEXT: &str = "data.error_message";
     const PEER: (webhook_verify::Provider, &str) =
         (webhook_verify::Provider::GitHub, "X-Hub-Signature-256");
-    type Tagged = LabyrintheEvent;
+    type Known = StatusChanged;
+    type Tagged = LabyrintheEvent<StatusChanged>;
 }
 
 impl Peered for LimAi {
     const TYPICAL: &str = "DOCUMENT_EXTRACTED";
     const TEXT: &str = "data.errorMessage";
     const PEER: (webhook_verify::Provider, &str) = Labyrinthe::PEER;
-    type Tagged = LimAiEvent;
+    type Known = Extracted;
+    type Tagged = LimAiEvent<Extracted>;
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type")]
-#[expect(dead_code, reason = "decoded to be timed")]
-pub(crate) enum LimboEvent {
+pub(crate) enum LimboEvent<T> {
     #[serde(rename = "delivery.created")]
-    Delivery {
-        id: String,
-        created_at: Timestamp,
-        data: InDelivery,
-    },
+    Typical(T),
     #[serde(other)]
     Unknown,
-}
-
-#[derive(Deserialize)]
-#[expect(dead_code, reason = "decoded to be timed")]
-pub(crate) struct InDelivery {
-    delivery: limbo::Delivery,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "event")]
-#[expect(dead_code, clippy::large_enum_variant, reason = "decoded to be timed")]
-pub(crate) enum LabyrintheEvent {
+pub(crate) enum LabyrintheEvent<T> {
     #[serde(rename = "message.status_changed")]
-    Message {
-        id: String,
-        timestamp: i64,
-        data: labyrinthe::MessageStatusChanged,
-    },
+    Typical(T),
     #[serde(other)]
     Unknown,
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "eventType", rename_all_fields = "camelCase")]
-#[expect(dead_code, clippy::large_enum_variant, reason = "decoded to be timed")]
-pub(crate) enum LimAiEvent {
+#[serde(tag = "eventType")]
+pub(crate) enum LimAiEvent<T> {
     #[serde(rename = "DOCUMENT_EXTRACTED")]
-    Extracted {
-        event_id: String,
-        timestamp: Timestamp,
-        organization_id: Option<String>,
-        deployment_id: Option<String>,
-        extraction_schema_id: Option<String>,
-        file_id: Option<String>,
-        job_id: Option<String>,
-        data: limai::DocumentExtracted,
-    },
+    Typical(T),
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "decoded to be timed")]
+pub(crate) struct DeliveryCreated {
+    id: String,
+    created_at: Timestamp,
+    data: InDelivery,
+}
+
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "decoded to be timed")]
+struct InDelivery {
+    delivery: limbo::Delivery,
+}
+
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "decoded to be timed")]
+pub(crate) struct StatusChanged {
+    id: String,
+    timestamp: i64,
+    data: labyrinthe::MessageStatusChanged,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "decoded to be timed")]
+pub(crate) struct Extracted {
+    event_id: String,
+    timestamp: Timestamp,
+    organization_id: Option<String>,
+    deployment_id: Option<String>,
+    extraction_schema_id: Option<String>,
+    file_id: Option<String>,
+    job_id: Option<String>,
+    data: limai::DocumentExtracted,
 }

@@ -19,11 +19,11 @@ pub(crate) fn rows(report: &mut Report) {
     sizes::<LimAi>(report);
 }
 
-fn keyed() -> Hmac<Sha256> {
+pub(crate) fn keyed() -> Hmac<Sha256> {
     Hmac::new_from_slice(SECRET.as_bytes()).unwrap()
 }
 
-fn hmac_alone(keyed: &Hmac<Sha256>, body: &[u8]) {
+pub(crate) fn hmac_alone(keyed: &Hmac<Sha256>, body: &[u8]) {
     black_box(keyed.clone().chain_update(black_box(body)).finalize());
 }
 
