@@ -14,8 +14,13 @@ pub(crate) struct RequestHead<'a>(pub(crate) &'a mut Parts);
 impl Head for RequestHead<'_> {
     #[inline]
     fn header(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        let lines = self.0.headers.get_all(name).into_iter();
-        lines.map(|line| line.as_bytes())
+        // A look-up by text would parse and hash the name, which costs more than this scan.
+        let lines = self
+            .0
+            .headers
+            .iter()
+            .filter(move |line| line.0.as_str() == name);
+        lines.map(|line| line.1.as_bytes())
     }
 
     fn authority(&self) -> Option<&str> {

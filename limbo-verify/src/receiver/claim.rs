@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::builder::Limits;
 use super::drain::Active;
 use super::lease::Lease;
-use super::memory::{Digest, MemoryStore};
+use super::memory::{Digest, MemoryStore, Moment};
 use super::outcome::Outcome;
 use super::raw_event::RawEvent;
 use super::store::{Claim, Store, Token};
@@ -45,11 +45,13 @@ impl Ids {
                 // This claim dies with its holder, so one lease can cover the handler's whole time.
                 let lease = limits.handler_timeout + limits.lease;
                 let (digest, token) = (store.digest(event.key()), Token::random());
-                acquired(store.claim_digest(digest, token, lease))?;
+                let claimed_at = store.now();
+                acquired(store.claim_digest(digest, token, claimed_at, lease))?;
                 Ok(Held::Memory(MemoryClaim {
                     store,
                     digest,
                     token,
+                    claimed_at,
                     retention: limits.retention,
                     succeeded: false,
                     _active: active,
@@ -91,6 +93,8 @@ pub(super) struct MemoryClaim<'a> {
     store: &'a MemoryStore,
     digest: Digest,
     token: Token,
+    /// Retention counts from here, which spares a reading of the clock and still covers the window.
+    claimed_at: Moment,
     retention: Duration,
     succeeded: bool,
     _active: Active,
@@ -100,7 +104,8 @@ impl Drop for MemoryClaim<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.succeeded {
-            self.store.complete_digest(self.digest, self.retention);
+            self.store
+                .complete_digest(self.digest, self.claimed_at, self.retention);
         } else {
             self.store.release_digest(self.digest, self.token);
         }

@@ -23,7 +23,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 pub(super) type Digest = [u64; 2];
 
 /// Nanoseconds since the store was made.
-type Moment = u64;
+pub(super) type Moment = u64;
 
 /// Ids in this process's memory: for tests, and for one process that may repeat an event after a
 /// restart. Clones share the ids.
@@ -83,15 +83,20 @@ impl MemoryStore {
     }
 
     #[inline]
-    pub(super) fn claim_digest(&self, digest: Digest, token: Token, lease: Duration) -> Claim {
-        let now = self.now();
+    pub(super) fn claim_digest(
+        &self,
+        digest: Digest,
+        token: Token,
+        now: Moment,
+        lease: Duration,
+    ) -> Claim {
         self.shard(digest)
             .claim(digest, token, now, after(now, lease))
     }
 
     #[inline]
-    pub(super) fn complete_digest(&self, digest: Digest, retention: Duration) {
-        let (now, held) = (self.now(), &self.0.held.0);
+    pub(super) fn complete_digest(&self, digest: Digest, now: Moment, retention: Duration) {
+        let held = &self.0.held.0;
         let mut shard = self.shard(digest);
         shard.end_lease(digest, None);
         if let Some(end) = shard.done.end_of(digest, now) {
@@ -129,7 +134,7 @@ impl MemoryStore {
     }
 
     #[inline]
-    fn now(&self) -> Moment {
+    pub(super) fn now(&self) -> Moment {
         after(0, self.0.epoch.elapsed())
     }
 
@@ -160,7 +165,7 @@ impl Store for MemoryStore {
         token: Token,
         lease: Duration,
     ) -> Result<Claim, StoreError> {
-        Ok(self.claim_digest(self.digest(key), token, lease))
+        Ok(self.claim_digest(self.digest(key), token, self.now(), lease))
     }
 
     async fn renew(
@@ -174,7 +179,7 @@ impl Store for MemoryStore {
     }
 
     async fn complete(&self, key: EventKey<'_>, retention: Duration) -> Result<(), StoreError> {
-        self.complete_digest(self.digest(key), retention);
+        self.complete_digest(self.digest(key), self.now(), retention);
         Ok(())
     }
 

@@ -88,9 +88,12 @@ impl Load {
                     self.sent += 1;
                     let id = &mut request[body_at + id_at..][..16];
                     const_hex::encode_to_slice(self.sent.to_be_bytes(), id).unwrap();
-                    let signature =
-                        limbo_verify::sign::<Limbo>(&request[body_at..], &self.secret, now);
-                    request[head.len()..][..blank.len()].copy_from_slice(signature.as_bytes());
+                    // Signing a large body for a route that checks nothing would measure us.
+                    if route != "/bare" {
+                        let signature =
+                            limbo_verify::sign::<Limbo>(&request[body_at..], &self.secret, now);
+                        request[head.len()..][..blank.len()].copy_from_slice(signature.as_bytes());
+                    }
                     stream.write_all(&request).unwrap();
                 }
             }

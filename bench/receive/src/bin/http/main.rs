@@ -1,5 +1,5 @@
 //! The HTTP rows; or with `soak SECONDS`, steady load on both frameworks while memory is watched.
-//! Linux only, with two cores.
+//! `profile FRAMEWORK ROUTE` loads one route, for a profiler on core 0. Linux only, with two cores.
 
 mod load;
 mod servers;
@@ -22,6 +22,12 @@ fn main() -> ExitCode {
     let mut report = Report::default();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["serve", framework] => serve(framework),
+        ["profile", framework, route] => {
+            let mut load = Load::start(framework);
+            pin_to(1);
+            let slice = load.run(route, &typical(), 40 * SLICE);
+            report.figure(route, &format!("{:.0}/s", slice.per_second));
+        }
         ["soak", seconds] => soak(&mut report, Duration::from_secs(seconds.parse().unwrap())),
         _ => FRAMEWORKS
             .iter()
