@@ -14,6 +14,8 @@ pub(super) struct Done {
     marks: VecDeque<Mark>,
     /// Marks forgotten since the index was built. A mark's serial number is that plus its place.
     forgotten: usize,
+    /// No look for expired marks before this moment, since each look misses the cache.
+    next_expiry: Moment,
     /// Open addressing over a power of two. An entry is 0 if free; otherwise its low bits are a
     /// serial number plus one, and those left over are from the digest, to spare a look at the mark.
     index: Box<[u32]>,
@@ -57,10 +59,20 @@ impl Done {
         self.add_to_index(length);
     }
 
-    /// Forgets the oldest mark if it ends by `moment`, and says whether it did.
+    /// Forgets the oldest mark if it has expired, and says whether it did.
     #[inline]
-    pub(super) fn forget_oldest(&mut self, moment: Moment) -> bool {
-        let forgot = self.marks.pop_front_if(|mark| mark.end <= moment).is_some();
+    pub(super) fn forget_expired(&mut self, now: Moment) -> bool {
+        if now < self.next_expiry {
+            return false;
+        }
+        self.next_expiry = self.marks.front().map_or(now, |mark| mark.end);
+        self.next_expiry <= now && self.forget_oldest()
+    }
+
+    /// Forgets the oldest mark, and says whether there was one.
+    #[inline]
+    pub(super) fn forget_oldest(&mut self) -> bool {
+        let forgot = self.marks.pop_front().is_some();
         self.forgotten += usize::from(forgot);
         forgot
     }

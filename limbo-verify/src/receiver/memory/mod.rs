@@ -104,12 +104,12 @@ impl MemoryStore {
             return;
         }
         // Two out for one in clears a backlog of expired ids without a pause or a task.
-        let expired = (0..2).filter(|_| shard.done.forget_oldest(now)).count();
+        let expired = (0..2).filter(|_| shard.done.forget_expired(now)).count();
         let mut forgot = false;
         if expired == 2 {
             held.fetch_sub(1, Relaxed);
         } else if expired == 0 {
-            forgot = held.load(Relaxed) >= self.0.capacity && shard.done.forget_oldest(Moment::MAX);
+            forgot = held.load(Relaxed) >= self.0.capacity && shard.done.forget_oldest();
             if !forgot {
                 held.fetch_add(1, Relaxed);
             }

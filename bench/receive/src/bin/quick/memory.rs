@@ -77,9 +77,12 @@ pub(crate) fn rows(report: &mut Report) {
     let rate = |threads: u32| {
         let start = Instant::now();
         std::thread::scope(|scope| {
-            for mut ids in (0..threads).map(|_| Ids::new()) {
-                let store = &store;
-                scope.spawn(move || (0..300_000).for_each(|_| ids.handle_one(store, DAY)));
+            for id in 0..threads as usize {
+                let (store, mut ids) = (&store, Ids::new());
+                scope.spawn(move || {
+                    core_affinity::set_for_current(core_affinity::CoreId { id });
+                    (0..300_000).for_each(|_| ids.handle_one(store, DAY));
+                });
             }
         });
         f64::from(threads) / start.elapsed().as_secs_f64()
