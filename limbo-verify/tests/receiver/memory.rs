@@ -101,7 +101,9 @@ async fn expired_ids_make_room_before_live_ones_do() {
     complete(&store, 5..10, DAY);
     sleep(20).await;
     assert_eq!(done(&store, 0..10), [5, 6, 7, 8, 9]);
-    complete(&store, 10..13, DAY);
+    complete(&store, 10..11, DAY);
+    sleep(1).await;
+    complete(&store, 11..13, DAY);
     assert_holds(&store, 8);
     complete(&store, 13..15, DAY);
     assert_eq!(done(&store, 0..15), Vec::from_iter(5..15));
@@ -145,7 +147,7 @@ async fn abandoned_leases_do_not_pile_up_and_live_ones_are_all_kept() {
 }
 
 #[test]
-fn a_sharded_store_holds_all_of_its_capacity_in_64_bytes_an_id() {
+fn a_sharded_store_holds_all_of_its_capacity_in_48_bytes_an_id() {
     const IDS: usize = 70_000;
     let store = MemoryStore::with_capacity(IDS);
     let filling = allocation_counter::measure(|| complete(&store, 0..IDS, DAY));
@@ -159,7 +161,7 @@ fn a_sharded_store_holds_all_of_its_capacity_in_64_bytes_an_id() {
     );
 
     let churning = allocation_counter::measure(|| complete(&store, IDS..3 * IDS, DAY));
-    assert!(filling.bytes_current + churning.bytes_current <= 64 * IDS as i64);
+    assert!(filling.bytes_current + churning.bytes_current <= 48 * IDS as i64);
     assert_holds(&store, IDS);
     assert!(done(&store, IDS..IDS + IDS / 2).is_empty());
     assert_eq!(done(&store, 3 * IDS - IDS / 2..3 * IDS).len(), IDS / 2);
