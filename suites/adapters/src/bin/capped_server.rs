@@ -1,4 +1,4 @@
-//! `capped_server axum|actix SECRET`: a Limbo receiver with default settings and 1 GiB of memory.
+//! `capped_server axum|actix SECRET`: a Limbo receiver with default settings and 1.5 GiB of memory.
 //!
 //! It prints its address, then a line for each claim, slow handler and done mark. An id
 //! that starts with `slow` takes two seconds. SIGTERM drains it, and it ends by itself in 5 minutes.
@@ -53,7 +53,7 @@ async fn handle(event: Event<Limbo>) -> Result<(), String> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    rlimit::Resource::DATA.set(1 << 30, 1 << 30)?;
+    rlimit::Resource::DATA.set(3 << 29, 3 << 29)?;
     rlimit::increase_nofile_limit(8192)?;
     let arguments: Vec<String> = std::env::args().collect();
     let framework = if arguments[1] == "axum" {

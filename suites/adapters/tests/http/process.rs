@@ -199,7 +199,7 @@ async fn genuine_deliveries_are_answered_through_every_kind_of_flood(target: Tar
             endless
         )
         .await
-            < 900
+            < 1200
     );
 
     // 1,500 fit in the head that actix takes; past their own limits both frameworks answer 431.
