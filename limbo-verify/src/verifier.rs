@@ -121,11 +121,7 @@ impl<P: Provider> Window<P> {
             Some(_) if P::CHALLENGE_TYPE.is_none() => None,
             _ => Some(decode::body::<P>(body)?),
         };
-        let time = match &decoded {
-            Some(Decoded::Challenge(_)) => None,
-            Some(Decoded::Event(parts)) => signature.time.or(Some(parts.time.seconds())),
-            None => signature.time,
-        };
+        let time = decode::signed_time(signature.time, decoded.as_ref());
         let age = time.map_or(0, |time| now.as_second().saturating_sub(time));
         self.check_age(age)?;
         Ok(Verified {

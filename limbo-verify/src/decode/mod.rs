@@ -14,6 +14,7 @@ pub(crate) use self::scalar::{Integer, Text, Time};
 use crate::error::{DecodeError, Refusal};
 use crate::event::Event;
 use crate::provider::Provider;
+use crate::signature::Scheme;
 
 const MISSING: &str = "the field is missing";
 
@@ -46,6 +47,22 @@ pub(crate) fn body<P: Provider>(body: &[u8]) -> Result<Decoded<P>, Refusal> {
     match one_pass::read::<P>(text, &mut parts) {
         Ok(()) => Ok(Decoded::Event(parts)),
         Err(_) => explain::read(text),
+    }
+}
+
+/// The time that freshness goes by: the header's, or the body's where the scheme has none there.
+/// A challenge has none.
+#[inline]
+pub(crate) fn signed_time<P: Provider>(
+    in_header: Option<i64>,
+    body: Option<&Decoded<P>>,
+) -> Option<i64> {
+    match body {
+        Some(Decoded::Challenge(_)) => None,
+        Some(Decoded::Event(parts)) if matches!(P::SCHEME, Scheme::Body { .. }) => {
+            in_header.or(Some(parts.time.seconds()))
+        }
+        _ => in_header,
     }
 }
 

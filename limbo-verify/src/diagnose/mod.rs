@@ -13,9 +13,9 @@ use jiff::Timestamp;
 
 pub use self::hint::{Cause, Hint};
 use self::search::Search;
-use crate::decode::{self, Decoded};
+use crate::decode;
 use crate::signature::Signature;
-use crate::{Labyrinthe, LimAi, Limbo, Provider, Scheme, Verifier};
+use crate::{Labyrinthe, LimAi, Limbo, Provider, Verifier};
 
 /// What [`Verifier::diagnose`] found. It is no proof of a delivery, and holds no secret, expected
 /// MAC or payload. It displays as a few lines for a person.
@@ -90,13 +90,7 @@ impl<P: Provider> Verifier<P> {
             None => (body, parsed.and_then(|parsed| parsed.time)),
         };
         let decoded = decode::body::<P>(signed_body).ok();
-        let time = match &decoded {
-            Some(Decoded::Challenge(_)) => None,
-            Some(Decoded::Event(parts)) if matches!(P::SCHEME, Scheme::Body { .. }) => {
-                header_time.or(Some(parts.time.seconds()))
-            }
-            _ => header_time,
-        };
+        let time = decode::signed_time(header_time, decoded.as_ref());
 
         let mut hints = Vec::new();
         if let Some(proof) = &proof {
