@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserializer, Serialize};
 
-use crate::signature::Scheme;
+use crate::verify::signature::Scheme;
 
 /// All that is particular to one vendor: header, signed bytes, freshness, envelope and events.
 ///
@@ -101,7 +101,8 @@ pub trait Provider: Clone + Debug + Send + Sync + Unpin + 'static {
         let lines = headers
             .into_iter()
             .filter(|(name, _)| name.as_ref().eq_ignore_ascii_case(Self::SIGNATURE_HEADER));
-        String::from_utf8_lossy(&crate::signature::join(lines.map(|(_, line)| line))).into_owned()
+        String::from_utf8_lossy(&crate::verify::signature::join(lines.map(|(_, line)| line)))
+            .into_owned()
     }
 }
 

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
 use super::hint::{self, Hint};
-use crate::signature::Signature;
+use crate::verify::signature::Signature;
 use crate::{Labyrinthe, LimAi, Limbo, Provider, Scheme};
 
 /// A header that is well formed under `scheme`, and the hints that a match with it would prove.

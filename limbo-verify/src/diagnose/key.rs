@@ -5,7 +5,7 @@ use sha2::Sha256;
 use zeroize::Zeroizing;
 
 use super::hint::{self, Hint};
-use crate::secret::{Secret, keyed_hmac};
+use crate::verify::secret::{Secret, keyed_hmac};
 
 const PREFIX: &[u8] = b"whsec_";
 

@@ -13,8 +13,8 @@ use jiff::Timestamp;
 
 pub use self::hint::{Cause, Hint};
 use self::search::Search;
-use crate::decode;
-use crate::signature::Signature;
+use crate::event::decode;
+use crate::verify::signature::Signature;
 use crate::{Labyrinthe, LimAi, Limbo, Provider, Verifier};
 
 /// What [`Verifier::diagnose`] found. It is no proof of a delivery, and holds no secret, expected

@@ -7,7 +7,7 @@ use super::body::{self, Originals};
 use super::header::{self, Reading};
 use super::hint::Hint;
 use super::key;
-use crate::signature::Signature;
+use crate::verify::signature::Signature;
 use crate::{Scheme, Secret};
 
 /// The bytes that one search may hash and write.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lenient;
 use crate::RawJson;
-use crate::text_enum::text_enum;
+use crate::event::text_enum::text_enum;
 
 /// The `data` of a Labyrinthe event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -7,7 +7,7 @@ use serde::de::{Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::MessageStatus;
-use crate::decode::Integer;
+use crate::event::decode::Integer;
 
 type Counts = HashMap<MessageStatus, i64>;
 

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::RawJson;
-use crate::text_enum::text_enum;
+use crate::event::text_enum::text_enum;
 
 /// The `data` of a LimAI event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

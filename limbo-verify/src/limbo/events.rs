@@ -2,7 +2,7 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::RawJson;
-use crate::text_enum::text_enum;
+use crate::event::text_enum::text_enum;
 
 /// The `data` of a Limbo event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

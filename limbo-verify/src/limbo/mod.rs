@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 
 pub use self::events::*;
-use crate::verifier::verify_by_default;
+use crate::verify::verifier::verify_by_default;
 use crate::{Envelope, Event, Provider, RawJson, Refusal, Scheme, Secret, TimeFormat};
 
 /// Checks a delivery against the value of its `Limbo-Signature` header, and decodes it.

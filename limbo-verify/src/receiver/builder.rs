@@ -13,7 +13,7 @@ use super::key_file;
 use super::outcome::ChallengeReply;
 use super::store::Store;
 use super::tenant::{Tenant, TenantFrom, Tenants};
-use crate::verifier::Window;
+use crate::verify::verifier::Window;
 use crate::{Clock, Keys, Provider, SetupError, Verifier};
 
 /// The longest that anything is timed for, which keeps every store's arithmetic in range.

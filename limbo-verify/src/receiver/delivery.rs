@@ -9,7 +9,7 @@ use super::handling::Receiver;
 use super::outcome::Outcome;
 use super::raw_event::RawEvent;
 use super::report::{Checked, Report};
-use crate::decode::Parts;
+use crate::event::decode::Parts;
 use crate::{Event, Provider, Refusal};
 
 /// For adapters: a genuine, fresh event on its way to a handler.

@@ -15,8 +15,8 @@ use super::outcome::{ChallengeReply, Outcome};
 use super::raw_event::RawEvent;
 use super::report::{Checked, Report};
 use super::tenant::Tenants;
-use crate::decode::{Decoded, Parts};
-use crate::verifier::Window;
+use crate::event::decode::{Decoded, Parts};
+use crate::verify::verifier::Window;
 use crate::{Keys, Provider, Refusal, SetupError};
 
 #[derive(Debug)]
@@ -104,7 +104,7 @@ impl<P: Provider> Gate<P> {
             }
         };
         // The header is read first, so that what is refused for its form costs no look-up.
-        crate::signature::Signature::parse(P::SCHEME, signature).map_err(refuse::<P>)?;
+        crate::verify::signature::Signature::parse(P::SCHEME, signature).map_err(refuse::<P>)?;
         let found = tenants.find(name, self.limits.store_timeout).await;
         match found.map_err(refuse::<P>)? {
             Some(tenant) => self.check(&tenant.keys, Some(tenant.id), body, signature, note),

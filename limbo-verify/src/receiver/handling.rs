@@ -15,7 +15,7 @@ use super::head::Head;
 use super::outcome::Outcome;
 use super::raw_event::RawEvent;
 use super::store::Store;
-use crate::decode::{Parts, Time};
+use crate::event::decode::{Parts, Time};
 use crate::{Event, Keys, Provider, Refusal, SetupError, Verifier};
 
 /// Verifies deliveries and runs a handler once for each event. Clones share everything.

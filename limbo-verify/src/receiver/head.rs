@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use crate::signature;
+use crate::verify::signature;
 
 /// The part of an HTTP request before its body, as an adapter shows it to the pipeline.
 pub trait Head {

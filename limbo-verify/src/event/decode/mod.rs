@@ -14,7 +14,7 @@ pub(crate) use self::scalar::{Integer, Text, Time};
 use crate::error::{DecodeError, Refusal};
 use crate::event::Event;
 use crate::provider::Provider;
-use crate::signature::Scheme;
+use crate::verify::signature::Scheme;
 
 const MISSING: &str = "the field is missing";
 

@@ -45,7 +45,7 @@ macro_rules! text_enum {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                $crate::decode::Text::deserialize(from).map(|text| Self::from(&*text.0))
+                $crate::event::decode::Text::deserialize(from).map(|text| Self::from(&*text.0))
             }
         }
     };

@@ -7,7 +7,7 @@ use subtle::{Choice, ConstantTimeEq};
 
 use crate::error::Refusal;
 use crate::provider::Provider;
-use crate::secret::{Secret, mac_of};
+use crate::verify::secret::{Secret, mac_of};
 
 type Mac = [u8; 32];
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use crate::error::{SecretProblem, SetupError};
-use crate::secret::{Secret, read_env, refuse_as_name, trim};
+use crate::verify::secret::{Secret, read_env, refuse_as_name, trim};
 
 const MAX_FILE: usize = 64 * 1024;
 

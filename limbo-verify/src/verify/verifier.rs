@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::clock::Clock;
-use crate::decode::{self, Decoded};
 use crate::error::{Refusal, SetupError};
 use crate::event::Event;
-use crate::keys::Keys;
+use crate::event::decode::{self, Decoded};
 use crate::provider::Provider;
-use crate::secret::Secret;
-use crate::signature::Signature;
+use crate::verify::clock::Clock;
+use crate::verify::keys::Keys;
+use crate::verify::secret::Secret;
+use crate::verify::signature::Signature;
 
 /// Checks deliveries from provider `P`: the MAC in constant time, then the clock.
 ///

@@ -1,3 +1,8 @@
+//! Events, and decoding them. Needs no runtime.
+
+pub(crate) mod decode;
+pub(crate) mod text_enum;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +13,6 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::decode;
 use crate::error::Refusal;
 use crate::provider::{Provider, TimeFormat};
 
