@@ -5,8 +5,12 @@ mod diagnose;
 mod error;
 mod event;
 mod provider;
+#[cfg(feature = "receiver")]
+mod run;
 mod verify;
 
+#[cfg(feature = "receiver")]
+pub mod backend;
 pub mod labyrinthe;
 pub mod limai;
 pub mod limbo;

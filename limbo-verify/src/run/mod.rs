@@ -1,0 +1,3 @@
+//! Running handlers.
+
+pub(crate) mod background;
