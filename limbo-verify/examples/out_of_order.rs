@@ -1,62 +1,55 @@
-//! Applies status events that arrive out of order, so that a late one never undoes a newer one.
+//! Finds each record's status from events that arrive out of order, without an inbox.
 //!
-//! In a database, make the comparison part of the `UPDATE`, since two events can run at once.
+//! In a database, keep `History::to_bytes` in the record's row, and lock the row to change it.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
-use limbo_verify::labyrinthe::{self, MessageStatus};
-use limbo_verify::limbo::{self, AlbumStatus};
-use limbo_verify::{Event, Labyrinthe, Limbo, Refusal, Timestamp};
+use limbo_verify::record::{History, Records};
+use limbo_verify::{Event, Labyrinthe, Limbo, Refusal};
 
-/// Limbo dates the event itself, so the later time wins. Times are whole seconds: on a tie, the
-/// event that starts from the stored status is the later one.
-fn apply_album(albums: &mut HashMap<u64, (Timestamp, AlbumStatus)>, event: Event<Limbo>) {
-    let limbo::Data::AlbumStatusChanged(change) = event.data else {
+fn apply<P: Records<Status: Display>>(histories: &mut HashMap<String, History>, event: &Event<P>) {
+    let Some(record) = event.record() else {
         return;
     };
-    let is_newer = albums.get(&change.album.id).is_none_or(|(time, status)| {
-        event.time > *time
-            || (event.time == *time && change.previous_status.as_ref() == Some(status))
-    });
-    if is_newer {
-        albums.insert(change.album.id, (event.time, change.status));
-    }
-}
-
-/// Labyrinthe dates the attempt, so a retried `sent` looks newer than `delivered`. Go by status.
-fn apply_message(messages: &mut HashMap<String, MessageStatus>, event: Event<Labyrinthe>) {
-    let labyrinthe::Data::MessageStatusChanged(change) = event.data else {
-        return;
-    };
-    let current = messages.get(&change.message_id);
-    if current.is_none_or(|current| change.status.supersedes(current)) {
-        messages.insert(change.message_id, change.status);
+    if let Some(current) = histories.entry(record).or_default().add_event(event) {
+        println!(
+            "after {}, {} is {}",
+            event.id, current.record, current.status
+        );
     }
 }
 
 fn main() -> Result<(), Refusal> {
-    let mut albums = HashMap::new();
-    for (minute, status) in [(30, "approved"), (10, "in_review")] {
-        let body = serde_json::json!({
-            "id": format!("evt_{minute}"),
-            "type": "album.status_changed",
-            "created_at": format!("2030-01-01T09:{minute}:00Z"),
-            "data": { "album": { "id": 31, "title": "Low Tide" }, "status": status },
-        });
-        apply_album(&mut albums, Event::from_trusted(body.to_string())?);
-    }
-    println!("album 31 is {}", albums[&31].1);
+    let mut histories = HashMap::new();
 
-    let mut messages = HashMap::new();
-    for (attempted, status) in [(1_900_000_000, "delivered"), (1_900_000_030, "sent")] {
+    // Three changes in one second, which arrive as 1, 3, 2.
+    let statuses = ["draft", "in_review", "approved", "delivered"];
+    for number in [1, 3, 2] {
         let body = serde_json::json!({
-            "id": attempted.to_string(),
+            "id": format!("evt_{number}"),
+            "type": "album.status_changed",
+            "created_at": "2030-01-01T09:00:00Z",
+            "data": {
+                "album": { "id": 31, "title": "Low Tide" },
+                "previous_status": statuses[number - 1],
+                "status": statuses[number],
+            },
+        });
+        let event = Event::<Limbo>::from_trusted(body.to_string())?;
+        apply(&mut histories, &event);
+    }
+
+    // Labyrinthe dates the attempt, so a retried `sent` looks newer than `delivered`.
+    for (id, status, attempted) in [("2", "delivered", 0), ("1", "sent", 30)] {
+        let body = serde_json::json!({
+            "id": id,
             "event": "message.status_changed",
             "data": { "message_id": "m1", "recipient": "243000000002", "status": status },
-            "timestamp": attempted,
+            "timestamp": 1_900_000_000 + attempted,
         });
-        apply_message(&mut messages, Event::from_trusted(body.to_string())?);
+        let event = Event::<Labyrinthe>::from_trusted(body.to_string())?;
+        apply(&mut histories, &event);
     }
-    println!("message m1 is {}", messages["m1"]);
     Ok(())
 }

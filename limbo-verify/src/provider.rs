@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use serde::{Deserializer, Serialize};
 
+use crate::event::Event;
+use crate::record::{Arrival, Change, History};
 use crate::verify::signature::Scheme;
 
 /// All that is particular to one vendor: header, signed bytes, freshness, envelope and events.
@@ -82,6 +84,18 @@ pub trait Provider: Clone + Debug + Send + Sync + Unpin + 'static {
     fn meta_field<'a>(meta: &'a mut Self::Meta, name: &str) -> Option<&'a mut Option<String>> {
         let _ = (meta, name);
         None
+    }
+
+    /// What an event says of the [record](crate::record) that it is about, if it is about one.
+    fn change(event: &Event<Self>) -> Option<Change> {
+        let _ = event;
+        None
+    }
+
+    /// The event that gives a record its status. By default that is the one with the highest
+    /// order, and among equals the last to arrive.
+    fn current(history: &History) -> Option<Arrival<'_>> {
+        history.newest()
     }
 
     /// Finds the signature among a request's headers, in any letter case, joining repeats.

@@ -1,6 +1,7 @@
 //! Events, and decoding them. Needs no runtime.
 
 pub(crate) mod decode;
+pub mod record;
 pub(crate) mod text_enum;
 
 use std::borrow::Cow;

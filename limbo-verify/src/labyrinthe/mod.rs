@@ -5,6 +5,7 @@
 
 mod events;
 mod lenient;
+mod record;
 
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 pub use self::events::*;
+pub use self::record::current;
+use crate::record::{Arrival, Change, History};
 use crate::verify::verifier::verify_by_default;
 use crate::{Envelope, Event, Provider, RawJson, Refusal, Scheme, Secret, TimeFormat};
 
@@ -71,5 +74,13 @@ impl Provider for Labyrinthe {
             "test.ping" => IgnoredAny::deserialize(data).map(|_| Data::TestPing(TestPing {})),
             _ => RawJson::deserialize(data).map(Data::Unknown),
         }
+    }
+
+    fn change(event: &Event<Self>) -> Option<Change> {
+        record::change(event)
+    }
+
+    fn current(history: &History) -> Option<Arrival<'_>> {
+        record::current(history)
     }
 }

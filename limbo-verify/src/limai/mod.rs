@@ -5,12 +5,15 @@
 //! the window is 30 days and it is the id store that stops replays.
 
 mod events;
+mod record;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
 pub use self::events::*;
+pub use self::record::{Status, current};
+use crate::record::{Arrival, Change, History};
 use crate::verify::verifier::verify_by_default;
 use crate::{Envelope, Event, Provider, RawJson, Refusal, Scheme, Secret, TimeFormat};
 
@@ -104,5 +107,13 @@ impl Provider for LimAi {
             "jobId" => Some(&mut meta.job_id),
             _ => None,
         }
+    }
+
+    fn change(event: &Event<Self>) -> Option<Change> {
+        record::change(event)
+    }
+
+    fn current(history: &History) -> Option<Arrival<'_>> {
+        record::current(history)
     }
 }

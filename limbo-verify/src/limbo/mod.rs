@@ -1,15 +1,18 @@
 //! Limbo: music distribution.
 //!
 //! `Limbo-Signature: t=<unix>,v1=<hex>` signs `t`, a dot and the body, with the whole secret,
-//! `whsec_` included. Each attempt is signed afresh. Order events by [`Event::time`].
+//! `whsec_` included. Each attempt is signed afresh. Events come in any order: see [`current`].
 
 mod events;
+mod record;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
 pub use self::events::*;
+pub use self::record::{Status, current};
+use crate::record::{Arrival, Change, History};
 use crate::verify::verifier::verify_by_default;
 use crate::{Envelope, Event, Provider, RawJson, Refusal, Scheme, Secret, TimeFormat};
 
@@ -78,5 +81,13 @@ impl Provider for Limbo {
             "webhook.test" => Data::WebhookTest(Deserialize::deserialize(data)?),
             _ => Data::Unknown(RawJson::deserialize(data)?),
         })
+    }
+
+    fn change(event: &Event<Self>) -> Option<Change> {
+        record::change(event)
+    }
+
+    fn current(history: &History) -> Option<Arrival<'_>> {
+        record::current(history)
     }
 }

@@ -3,6 +3,7 @@
 mod events;
 mod properties;
 mod providers;
+mod records;
 mod secrets;
 mod signatures;
 mod vectors;
