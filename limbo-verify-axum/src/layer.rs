@@ -70,7 +70,7 @@ where
     S: Service<Request<Body>, Response = Response<Out>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Send,
-    In: HttpBody<Data = Bytes> + Send + 'static,
+    In: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     Out: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<Body>;

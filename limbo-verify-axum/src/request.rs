@@ -1,5 +1,6 @@
 //! Shows an `http` request to the core.
 
+use axum::BoxError;
 use axum::body::{Bytes, HttpBody};
 use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{FromRequestParts, RawPathParams};
@@ -43,7 +44,7 @@ impl Head for RequestHead<'_> {
 pub(crate) async fn delivery<P: Provider>(
     receiver: &Receiver<P>,
     parts: &mut Parts,
-    body: impl HttpBody<Data = Bytes>,
+    body: impl HttpBody<Data = Bytes, Error: Into<BoxError>>,
 ) -> Result<Delivery<P>, Outcome> {
     let claimed = parts.extensions.get::<Claimed<P>>();
     if let Some(delivery) = claimed.and_then(|claimed| claimed.delivery(Some(receiver))) {

@@ -25,6 +25,7 @@ pub enum SetupError {
         /// The file.
         path: PathBuf,
         /// What the system said.
+        #[source]
         cause: std::io::Error,
     },
     /// A setting is out of range.
@@ -40,7 +41,7 @@ pub enum SetupError {
     },
     /// The store cannot be reached or prepared.
     #[error("the store is not usable: {0}")]
-    Store(Box<dyn std::error::Error + Send + Sync>),
+    Store(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
 /// The message, since this is what a `main` that returns the error prints.
@@ -77,6 +78,12 @@ pub enum SecretProblem {
     /// `NAME=` before it.
     #[error("is a NAME=value assignment: give the value alone")]
     Assignment,
+    /// What a shell, template or program leaves when a value is not filled in.
+    #[error("is a placeholder that was never filled in, and anyone could sign with it")]
+    Placeholder,
+    /// A key file that was read again brings a new key that may be only part of one.
+    #[error("is new, and under 16 characters or the start of another: the file looks half-written")]
+    CutShort,
     /// An `until` that no time follows.
     #[error("has an end date that cannot be read: write `until 2030-01-31T00:00:00Z`")]
     BadEndDate,
@@ -135,13 +142,16 @@ pub enum Refusal {
         /// The limit in bytes.
         limit: usize,
     },
-    /// The body came too slowly, or broke off.
+    /// The body came too slowly.
     #[error("the body did not arrive whole within {limit:?}")]
     #[non_exhaustive]
     BodyTimeout {
         /// The time allowed.
         limit: Duration,
     },
+    /// The connection broke, or something in front of the receiver stopped the body.
+    #[error("the body could not be read: {0}")]
+    BodyUnreadable(String),
     /// Another copy of this event is being handled now.
     #[error("another copy of this event is still being handled")]
     InFlight,
@@ -175,6 +185,7 @@ impl Refusal {
             Self::TooOld { .. } => (400, "too_old"),
             Self::TooNew { .. } => (400, "too_new"),
             Self::BadPayload(_) => (400, "bad_payload"),
+            Self::BodyUnreadable(_) => (400, "body_unreadable"),
             Self::BodyTimeout { .. } => (408, "body_timeout"),
             Self::BodyTooLarge { .. } => (413, "body_too_large"),
             Self::BadEventData(_) => (500, "bad_event_data"),

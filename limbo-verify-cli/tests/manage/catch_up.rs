@@ -64,7 +64,7 @@ fn limais_failures_are_tried_with_one_then_requeued_and_the_gone_ones_named() {
     let stage = Stage::new();
     let id = stage.set_up("limai");
     let keys = stage.read("keys");
-    stage.replace_keys("another\n");
+    stage.replace_keys("not_the_endpoints_secret\n");
     let gone = stage.emit::<LimAi>(LIMAI_KIND, 1, 8 * 24);
     let mut sent = stage.emit::<LimAi>(LIMAI_KIND, 4, 1);
     let catch_up = |flags: &str| {

@@ -130,9 +130,13 @@ impl<P: Provider> Verifier<P> {
 }
 
 fn is_any_vendors_event(body: &[u8]) -> bool {
-    decode::body::<Limbo>(body).is_ok()
-        || decode::body::<Labyrinthe>(body).is_ok()
-        || decode::body::<LimAi>(body).is_ok()
+    fn fits<P: Provider>(body: &[u8]) -> bool {
+        match decode::body::<P>(body) {
+            Ok(decode::Decoded::Event(parts)) => parts.check_envelope().is_ok(),
+            other => other.is_ok(),
+        }
+    }
+    fits::<Limbo>(body) || fits::<Labyrinthe>(body) || fits::<LimAi>(body)
 }
 
 /// The range is far wider than a window, since a saved delivery may be examined years later.
@@ -148,7 +152,7 @@ impl fmt::Display for Diagnosis {
             MacCheck::KeyEnded { key, end } => write!(
                 f,
                 "MAC: matches key {key}, which ended at {end}; \
-                 move that date if the sender still uses the key"
+                 move that date and restart if the sender still uses the key"
             ),
             MacCheck::Differs => write!(f, "MAC: matches no key"),
             MacCheck::Unreadable => write!(f, "MAC: the header cannot be read"),

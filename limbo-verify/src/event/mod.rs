@@ -126,9 +126,10 @@ impl RawJson {
         self.0.get()
     }
 
-    /// Decodes it into a type of your own, or a [`serde_json::Value`].
+    /// Decodes it into a type of your own, or a [`serde_json::Value`]. An error gives the path and
+    /// the kinds of value, never a value.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
-        serde_json::from_str(self.as_str())
+        decode::traced("", &*self.0, std::marker::PhantomData).map_err(serde::de::Error::custom)
     }
 }
 

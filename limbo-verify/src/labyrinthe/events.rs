@@ -1,9 +1,8 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::lenient;
 use crate::RawJson;
 use crate::event::text_enum::text_enum;
 
@@ -59,16 +58,20 @@ pub struct CampaignCompleted {
     /// Its name.
     pub name: Option<String>,
     /// How many people it went to.
-    #[serde(default, deserialize_with = "lenient::optional_integer")]
     pub recipients_count: Option<i64>,
     /// How many messages ended in each status.
-    #[serde(default, deserialize_with = "lenient::counts")]
+    #[serde(default, deserialize_with = "empty_if_absent")]
     pub messages_by_status: HashMap<MessageStatus, i64>,
     /// What it cost.
-    #[serde(default, deserialize_with = "lenient::optional_integer")]
     pub credits_charged: Option<i64>,
     /// When it ended.
     pub completed_at: Option<Timestamp>,
+}
+
+fn empty_if_absent<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<HashMap<MessageStatus, i64>, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// The account's credits fell below its threshold.
@@ -76,10 +79,8 @@ pub struct CampaignCompleted {
 #[non_exhaustive]
 pub struct BalanceLow {
     /// The credits left, which may be negative.
-    #[serde(deserialize_with = "lenient::integer")]
     pub balance: i64,
     /// The threshold.
-    #[serde(deserialize_with = "lenient::integer")]
     pub threshold: i64,
 }
 

@@ -4,7 +4,6 @@
 //! sent, so order status events with [`MessageStatus::supersedes`], never by [`Event::time`].
 
 mod events;
-mod lenient;
 mod record;
 
 use std::time::Duration;

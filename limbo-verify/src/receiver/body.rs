@@ -1,5 +1,6 @@
 //! Reads a body that nothing has vouched for yet, bounded in size, time and total memory.
 
+use std::error::Error;
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 
-use super::guard::within;
+use super::guard::{Cut, within};
 use crate::Refusal;
 
 /// What each body may hold outside the budget, so that a flood never shuts out ordinary events.
@@ -18,7 +19,7 @@ const BUDGET: usize = 128 * 1024 * 1024;
 pub(super) struct BodyReader {
     pub(super) limit: usize,
     timeout: Duration,
-    /// Bytes that unfinished bodies hold beyond their allowance.
+    /// Bytes that unverified bodies hold beyond their allowance.
     held: AtomicUsize,
 }
 
@@ -39,33 +40,71 @@ impl BodyReader {
         Ok(())
     }
 
-    pub(super) async fn read<E>(
+    /// The body counts against the budget until its charge is dropped.
+    pub(super) async fn read<E: Into<Box<dyn Error + Send + Sync>>>(
         &self,
         chunks: impl Stream<Item = Result<Bytes, E>>,
-    ) -> Result<Bytes, Refusal> {
-        let incomplete = || Refusal::BodyTimeout {
-            limit: self.timeout,
-        };
+    ) -> Result<(Bytes, Charge<'_>), Refusal> {
         let collect = pin!(async {
             let mut chunks = pin!(chunks);
             let mut buffer = Buffer::new(self);
             while let Some(chunk) = chunks.next().await {
-                buffer.push(chunk.map_err(|_| incomplete())?)?;
+                buffer.push(chunk.map_err(|error| unreadable(&*error.into()))?)?;
             }
             buffer.finish()
         });
         within(self.timeout, collect)
             .await
-            .unwrap_or_else(|_| Err(incomplete()))
+            .map_err(|cut| match cut {
+                Cut::TimedOut(limit) => Refusal::BodyTimeout { limit },
+                Cut::Panicked => Refusal::BodyUnreadable(format!("its stream {cut}")),
+            })?
+    }
+}
+
+/// Frameworks wrap the cause, and some repeat its words.
+#[cold]
+fn unreadable(error: &(dyn Error + 'static)) -> Refusal {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    let mut causes: Vec<_> = chain.map(ToString::to_string).collect();
+    causes.dedup_by(|inner, outer| outer.ends_with(&**inner));
+    Refusal::BodyUnreadable(causes.join(": "))
+}
+
+/// One body's part of [`BodyReader::held`].
+pub(super) struct Charge<'a> {
+    reader: &'a BodyReader,
+    bytes: usize,
+}
+
+impl Charge<'_> {
+    /// Whether the budget has room for this body to hold `bytes`.
+    fn raise_to(&mut self, bytes: usize) -> bool {
+        let more = bytes - std::mem::replace(&mut self.bytes, bytes);
+        let held = self.reader.held.fetch_add(more, Relaxed) + more;
+        held <= BUDGET.max(self.reader.limit.saturating_mul(4))
+    }
+
+    #[inline]
+    fn refund(&mut self) {
+        if self.bytes > 0 {
+            let bytes = std::mem::take(&mut self.bytes);
+            self.reader.held.fetch_sub(bytes, Relaxed);
+        }
+    }
+}
+
+impl Drop for Charge<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.refund();
     }
 }
 
 struct Buffer<'a> {
-    reader: &'a BodyReader,
     content: Content,
     length: usize,
-    /// This body's part of [`BodyReader::held`].
-    charged: usize,
+    charge: Charge<'a>,
 }
 
 enum Content {
@@ -80,19 +119,22 @@ impl<'a> Buffer<'a> {
     #[inline]
     fn new(reader: &'a BodyReader) -> Self {
         Self {
-            reader,
             content: Content::One(Bytes::new()),
             length: 0,
-            charged: 0,
+            charge: Charge { reader, bytes: 0 },
         }
     }
 
     #[inline]
     fn push(&mut self, chunk: Bytes) -> Result<(), Refusal> {
         self.length = self.length.saturating_add(chunk.len());
-        self.reader.check_length(self.length as u64)?;
-        if self.length > ALLOWANCE && !matches!(self.content, Content::Dropped) {
-            self.charge();
+        self.charge.reader.check_length(self.length as u64)?;
+        if self.length > ALLOWANCE
+            && !matches!(self.content, Content::Dropped)
+            && !self.charge.raise_to(self.length - ALLOWANCE)
+        {
+            self.content = Content::Dropped;
+            self.charge.refund();
         }
         match &mut self.content {
             Content::One(first) if first.is_empty() => *first = chunk,
@@ -103,39 +145,14 @@ impl<'a> Buffer<'a> {
         Ok(())
     }
 
-    fn charge(&mut self) {
-        let more = self.length - ALLOWANCE - self.charged;
-        self.charged += more;
-        let held = self.reader.held.fetch_add(more, Relaxed) + more;
-        if held > BUDGET.max(self.reader.limit.saturating_mul(4)) {
-            self.content = Content::Dropped;
-            self.refund();
-        }
-    }
-
     #[inline]
-    fn refund(&mut self) {
-        if self.charged > 0 {
-            let charged = std::mem::take(&mut self.charged);
-            self.reader.held.fetch_sub(charged, Relaxed);
-        }
-    }
-
-    #[inline]
-    fn finish(mut self) -> Result<Bytes, Refusal> {
-        match std::mem::replace(&mut self.content, Content::Dropped) {
-            Content::One(body) => Ok(body),
-            Content::Many(body) => Ok(body.into()),
+    fn finish(self) -> Result<(Bytes, Charge<'a>), Refusal> {
+        match self.content {
+            Content::One(body) => Ok((body, self.charge)),
+            Content::Many(body) => Ok((body.into(), self.charge)),
             Content::Dropped => Err(Refusal::Unavailable(
                 "too many large bodies are arriving at once to hold this one".into(),
             )),
         }
-    }
-}
-
-impl Drop for Buffer<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.refund();
     }
 }

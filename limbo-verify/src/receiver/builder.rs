@@ -3,13 +3,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-
 use super::body::BodyReader;
 use super::gate::{Gate, KeySource};
 use super::handling::Receiver;
 use super::inbox::{Inbox, InboxReceiver};
 use super::key_file;
+use super::key_ring::KeyRing;
 use super::outcome::ChallengeReply;
 use super::store::Store;
 use super::tenant::{Tenant, TenantFrom, Tenants};
@@ -199,7 +198,8 @@ impl<P: Provider> Builder<P> {
 
     /// Starts a receiver that commits each event to `inbox`, for a worker to handle.
     pub async fn start_inbox(self, inbox: impl Inbox) -> Result<InboxReceiver<P>, SetupError> {
-        let gate = self.into_gate()?;
+        let mut gate = self.into_gate()?;
+        gate.keeps_odd_envelopes = true;
         inbox.prepare().await.map_err(SetupError::Store)?;
         Ok(InboxReceiver::new(gate, inbox))
     }
@@ -226,16 +226,18 @@ impl<P: Provider> Builder<P> {
             retention: at_least("retention", retention, replayable)?,
         };
         let body_timeout = at_least("body_timeout", self.body_timeout, instant)?;
+        let clock = self.window.clock.clone();
         Ok(Gate {
             keys: match self.source {
-                Source::Keys(keys) => KeySource::Shared(Arc::new(ArcSwap::from_pointee(keys))),
-                Source::File(path) => KeySource::Shared(key_file::follow(path)?),
+                Source::Keys(keys) => KeySource::Shared(KeyRing::new(keys, clock)),
+                Source::File(path) => KeySource::Shared(key_file::follow(P::NAME, path, clock)?),
                 Source::Tenants(tenants) => KeySource::Tenants(tenants?),
             },
             window: self.window,
             reader: BodyReader::new(self.max_body, body_timeout),
             limits,
             challenge_reply: self.challenge_reply,
+            keeps_odd_envelopes: false,
             drain: Arc::default(),
         })
     }

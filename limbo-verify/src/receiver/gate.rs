@@ -1,9 +1,9 @@
 //! The first half of the pipeline: from a request to a genuine, fresh event.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures_util::Stream;
 
@@ -11,17 +11,18 @@ use super::body::BodyReader;
 use super::builder::Limits;
 use super::drain::Drain;
 use super::head::{self, Head};
+use super::key_ring::KeyRing;
 use super::outcome::{ChallengeReply, Outcome};
 use super::raw_event::RawEvent;
 use super::report::{Checked, Report};
 use super::tenant::Tenants;
 use crate::event::decode::{Decoded, Parts};
 use crate::verify::verifier::Window;
-use crate::{Keys, Provider, Refusal, SetupError};
+use crate::{DecodeError, Keys, Provider, Refusal, SetupError};
 
 #[derive(Debug)]
 pub(super) enum KeySource {
-    Shared(Arc<ArcSwap<Keys>>),
+    Shared(Arc<KeyRing>),
     Tenants(Tenants),
 }
 
@@ -32,6 +33,8 @@ pub(super) struct Gate<P> {
     pub(super) reader: BodyReader,
     pub(super) limits: Limits,
     pub(super) challenge_reply: ChallengeReply,
+    /// An inbox needs only an id: it can keep the rest for a person or a later version to read.
+    pub(super) keeps_odd_envelopes: bool,
     pub(super) drain: Arc<Drain>,
 }
 
@@ -46,7 +49,7 @@ pub(super) struct Admitted<P: Provider> {
 type Admission<P> = Result<Admitted<P>, Outcome>;
 
 impl<P: Provider> Gate<P> {
-    pub(super) async fn admit_request<E>(
+    pub(super) async fn admit_request<E: Into<Box<dyn Error + Send + Sync>>>(
         &self,
         mut head: impl Head,
         chunks: impl Stream<Item = Result<Bytes, E>>,
@@ -62,7 +65,8 @@ impl<P: Provider> Gate<P> {
         }
         let within_limit = self.reader.check_length(declared.unwrap_or(0));
         within_limit.map_err(refuse::<P>)?;
-        let body = self.reader.read(chunks).await.map_err(refuse::<P>)?;
+        // Held to the end, since the body is unverified for as long as a look-up takes.
+        let (body, _charge) = self.reader.read(chunks).await.map_err(refuse::<P>)?;
 
         let whole = declared.map_or(!body.is_empty(), |length| length == body.len() as u64);
         let note = (!whole).then_some(
@@ -139,22 +143,23 @@ impl<P: Provider> Gate<P> {
         };
         let verified = self.window.verify(keys.secrets(), &body, signature);
         let verified = verified.map_err(|refusal| end(None, refusal.into()))?;
-        let checked = Some(Checked {
-            key: verified.key(),
-            age: verified.age(),
-        });
+        let (key, age) = (verified.key(), verified.age());
+        let checked = |oddity| Some(Checked { key, age, oddity });
         let parts = match verified.decode() {
             Ok(Decoded::Event(parts)) => parts,
             Ok(Decoded::Challenge(value)) => {
                 return Err(end(
-                    checked,
+                    checked(None),
                     Outcome::Challenge(value, self.challenge_reply),
                 ));
             }
-            Err(refusal) => return Err(end(checked, refusal.into())),
+            Err(refusal) => return Err(end(checked(None), refusal.into())),
         };
-        let in_calendar = parts.timestamp();
-        in_calendar.map_err(|refusal| end(checked, refusal.into()))?;
+        let oddity = match parts.check_envelope() {
+            Ok(()) => absent_fields(&parts.absent),
+            Err(refusal) if self.keeps_odd_envelopes => Some(refusal.to_string().into()),
+            Err(refusal) => return Err(end(checked(None), refusal.into())),
+        };
         let raw = RawEvent {
             provider: P::NAME,
             id: parts.id.clone(),
@@ -164,7 +169,7 @@ impl<P: Provider> Gate<P> {
         };
         Ok(Admitted {
             raw,
-            checked,
+            checked: checked(oddity),
             parts,
         })
     }
@@ -189,10 +194,7 @@ impl<P: Provider> Gate<P> {
                 expected: "a verifier or a key file for its keys to be replaced".into(),
             });
         };
-        let count = keys.secrets().len();
-        current.store(Arc::new(keys));
-        tracing::info!(provider = P::NAME, keys = count, "keys replaced");
-        Ok(())
+        current.replace(P::NAME, &keys)
     }
 
     /// Waits as long as one delivery can take: a claim, `work`, and its settlement.
@@ -200,6 +202,14 @@ impl<P: Provider> Gate<P> {
         let limit = work + 2 * self.limits.store_timeout;
         self.drain.close_and_wait(limit).await;
     }
+}
+
+#[inline]
+fn absent_fields(absent: &[DecodeError]) -> Option<Box<str>> {
+    (!absent.is_empty()).then(|| {
+        let fields: Vec<_> = absent.iter().map(ToString::to_string).collect();
+        format!("read as absent {}", fields.join("; ")).into()
+    })
 }
 
 #[cold]

@@ -129,6 +129,7 @@ impl<P: Provider> Receiver<P> {
                 time: Time::Calendar(event.time),
                 meta: event.meta,
                 data: Ok(event.data),
+                absent: Vec::new(),
             }),
         };
         Delivery::new(self, admitted).once(handler).await
@@ -136,7 +137,7 @@ impl<P: Provider> Receiver<P> {
 
     /// For adapters: reads and verifies a request. `Err` is a delivery that ends here, be it
     /// refused or a challenge.
-    pub async fn accept<E>(
+    pub async fn accept<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
         &self,
         head: impl Head,
         chunks: impl Stream<Item = Result<Bytes, E>>,

@@ -43,7 +43,7 @@ pub enum Put {
 
 /// Verifies deliveries and acknowledges each once it is in an [`Inbox`]. Clones share everything.
 ///
-/// An event whose `data` does not decode is stored like any other. For settings, key files and
+/// Every genuine, fresh body with an id is stored, even if it does not decode. For settings, key files and
 /// tenants, end a [`Builder`](super::Builder) with `start_inbox`.
 #[derive(Clone)]
 pub struct InboxReceiver<P>(Arc<Shared<P>>);
@@ -93,7 +93,7 @@ impl<P: Provider> InboxReceiver<P> {
     }
 
     /// For adapters: reads, verifies and stores a request.
-    pub async fn accept<E>(
+    pub async fn accept<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
         &self,
         head: impl Head,
         chunks: impl Stream<Item = Result<Bytes, E>>,

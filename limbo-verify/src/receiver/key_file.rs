@@ -4,23 +4,26 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-
-use crate::{Keys, SetupError};
+use super::key_ring::KeyRing;
+use crate::{Clock, Keys, SetupError};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
 type Reading = Result<Keys, String>;
 
-pub(super) fn follow(path: PathBuf) -> Result<Arc<ArcSwap<Keys>>, SetupError> {
+pub(super) fn follow(
+    provider: &'static str,
+    path: PathBuf,
+    clock: Clock,
+) -> Result<Arc<KeyRing>, SetupError> {
     let first = Keys::from_file(&path)?;
-    let current = Arc::new(ArcSwap::from_pointee(first.clone()));
-    tokio::spawn(reread(path, Ok(first), Arc::downgrade(&current)));
+    let current = KeyRing::new(first.clone(), clock);
+    tokio::spawn(reread(provider, path, Ok(first), Arc::downgrade(&current)));
     Ok(current)
 }
 
 /// Polls, since mounted secrets change by a swap of symbolic links that file watchers miss.
-async fn reread(path: PathBuf, mut acted_on: Reading, current: Weak<ArcSwap<Keys>>) {
+async fn reread(provider: &str, path: PathBuf, mut acted_on: Reading, current: Weak<KeyRing>) {
     let mut last = acted_on.clone();
     loop {
         tokio::time::sleep(INTERVAL).await;
@@ -28,14 +31,15 @@ async fn reread(path: PathBuf, mut acted_on: Reading, current: Weak<ArcSwap<Keys
         let Some(current) = current.upgrade() else {
             return;
         };
-        // A file caught half-written could hold a cut-off secret, so two readings must agree.
+        // Two readings must agree, so that a file being written does not lose keys for a moment.
         if same(&reading, &last) && !same(&reading, &acted_on) {
-            match &reading {
-                Ok(keys) => {
-                    current.store(Arc::new(keys.clone()));
-                    tracing::info!(?path, keys = keys.secrets().len(), "keys replaced");
-                }
-                Err(error) => tracing::error!(error, "keeping the last good keys"),
+            let replace = |keys| {
+                current
+                    .replace(provider, &keys)
+                    .map_err(|error| error.to_string())
+            };
+            if let Err(error) = reading.clone().and_then(replace) {
+                tracing::error!(provider, error, "keeping the last good keys");
             }
             acted_on = reading.clone();
         }

@@ -16,6 +16,7 @@ mod handling;
 mod head;
 mod inbox;
 mod key_file;
+mod key_ring;
 mod lease;
 mod memory;
 mod outcome;

@@ -4,11 +4,13 @@
 use super::outcome::Outcome;
 use super::raw_event::RawEvent;
 
-/// What the signature check found. An event that came in trusted has none.
-#[derive(Clone, Copy, Debug)]
+/// What the gate found. An event that came in trusted has none.
+#[derive(Clone, Debug)]
 pub(super) struct Checked {
     pub(super) key: usize,
     pub(super) age: i64,
+    /// How the body differs from what its provider documents, where it was let in all the same.
+    pub(super) oddity: Option<Box<str>>,
 }
 
 #[derive(Default)]
@@ -26,6 +28,8 @@ impl Report<'_> {
             Outcome::Refused(refusal) => Some(refusal),
             _ => None,
         };
+        let checked = self.checked.as_ref();
+        let note = self.note.or_else(|| checked?.oddity.as_deref());
         macro_rules! log {
             ($level:ident) => {
                 tracing::$level!(
@@ -35,16 +39,16 @@ impl Report<'_> {
                     "type" = self.event.map(|event| &*event.kind),
                     tenant = self.event.and_then(|event| event.tenant.as_deref()),
                     outcome = outcome.code(),
-                    key = self.checked.map(|checked| checked.key),
-                    age = self.checked.map(|checked| checked.age),
+                    key = checked.map(|checked| checked.key),
+                    age = checked.map(|checked| checked.age),
                     error = error.map(ToString::to_string),
-                    note = self.note,
+                    note,
                     "delivery"
                 )
             };
         }
         match outcome.status() {
-            200 if self.note.is_none() => log!(info),
+            200 if note.is_none() => log!(info),
             500 => log!(error),
             _ => log!(warn),
         }
@@ -53,7 +57,7 @@ impl Report<'_> {
         {
             let labels = [("provider", provider), ("outcome", outcome.code())];
             metrics::counter!("limbo_verify_deliveries_total", &labels).increment(1);
-            if let Some(Checked { key, age }) = self.checked {
+            if let Some(Checked { key, age, .. }) = self.checked {
                 let labels = [("provider", provider.into()), ("key", key.to_string())];
                 metrics::counter!("limbo_verify_key_matches_total", &labels).increment(1);
                 if self.event.is_some() {

@@ -24,12 +24,16 @@ const MAX_FILE: usize = 64 * 1024;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Keys(Arc<[Secret]>);
+pub struct Keys {
+    secrets: Arc<[Secret]>,
+    #[cfg_attr(not(feature = "receiver"), expect(dead_code))]
+    file: Option<Arc<Path>>,
+}
 
 impl Keys {
     /// Takes secrets, newest first. Fails if there are none.
     pub fn new(secrets: impl IntoIterator<Item = Secret>) -> Result<Self, SetupError> {
-        Self::collect(secrets).map_err(|problem| problem.of("the list of keys"))
+        Self::collect(secrets, None).map_err(|problem| problem.of("the list of keys"))
     }
 
     /// Reads the current secret from the variable `name`, and earlier ones, separated by spaces,
@@ -86,32 +90,44 @@ impl Keys {
                 secrets.push(parse_entry(entry).map_err(|problem| problem.of(origin()))?);
             }
         }
-        Self::collect(secrets).map_err(whole)
+        Self::collect(secrets, Some(path.into())).map_err(whole)
     }
 
     /// The secret to sign with.
     pub fn newest(&self) -> &Secret {
-        &self.0[0]
+        &self.secrets[0]
     }
 
     /// Every secret, newest first.
     #[inline]
     pub fn secrets(&self) -> &[Secret] {
-        &self.0
+        &self.secrets
     }
 
-    fn collect(secrets: impl IntoIterator<Item = Secret>) -> Result<Self, SecretProblem> {
+    /// The file that they were read from.
+    #[cfg(feature = "receiver")]
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    fn collect(
+        secrets: impl IntoIterator<Item = Secret>,
+        file: Option<Arc<Path>>,
+    ) -> Result<Self, SecretProblem> {
         let secrets: Arc<[Secret]> = secrets.into_iter().collect();
         if secrets.is_empty() {
             return Err(SecretProblem::Empty);
         }
-        Ok(Self(secrets))
+        Ok(Self { secrets, file })
     }
 }
 
 impl From<Secret> for Keys {
     fn from(secret: Secret) -> Self {
-        Self(Arc::new([secret]))
+        Self {
+            secrets: Arc::new([secret]),
+            file: None,
+        }
     }
 }
 

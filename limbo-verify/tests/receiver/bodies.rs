@@ -1,5 +1,6 @@
 use futures_util::{StreamExt, stream};
 use limbo_verify::Bytes;
+use limbo_verify::receiver::{Tenant, TenantFrom};
 use tokio::time::Instant;
 
 use crate::request::{Request, chunks};
@@ -12,7 +13,7 @@ fn padded(length: usize) -> String {
     " ".repeat(length - body.len()) + &body
 }
 
-async fn accept<E>(
+async fn accept<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
     receiver: &Receiver<Limbo>,
     request: Request,
     chunks: impl futures_util::Stream<Item = Result<Bytes, E>>,
@@ -50,7 +51,7 @@ async fn the_limit_is_two_mebibytes_declared_or_not() {
 #[tokio::test(start_paused = true)]
 async fn what_the_head_refuses_is_not_read() {
     let (receiver, start) = (receiver().await, Instant::now());
-    let silent = stream::pending::<Result<Bytes, ()>>;
+    let silent = stream::pending::<Result<Bytes, &str>>;
     let huge = Request::signed("").with("content-length", u64::MAX);
     assert_eq!(accept(&receiver, huge, silent()).await, "body_too_large");
     let blank = Request::default()
@@ -64,7 +65,7 @@ async fn what_the_head_refuses_is_not_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_trickling_or_broken_body_is_a_timeout() {
+async fn a_trickling_body_is_a_timeout() {
     let (receiver, body, start) = (receiver().await, body("a"), Instant::now());
     let trickle = chunks(&body, 1).then(async |chunk| (sleep(1).await, chunk).1);
     assert_eq!(
@@ -72,11 +73,50 @@ async fn a_trickling_or_broken_body_is_a_timeout() {
         "body_timeout"
     );
     assert_eq!(start.elapsed().as_secs(), 10);
-    let broken = stream::iter([Ok(body.clone().into()), Err("reset")]);
-    assert_eq!(
-        accept(&receiver, Request::signed(&body), broken).await,
-        "body_timeout"
-    );
+}
+
+#[tokio::test]
+async fn the_log_has_every_cause_of_a_broken_body_once() {
+    #[derive(Debug, thiserror::Error)]
+    enum Layer {
+        #[error("{0}")]
+        Repeats(#[source] Box<Layer>),
+        #[error("error reading a body")]
+        Hides(#[source] std::io::Error),
+    }
+    let cause = Layer::Hides(std::io::Error::other("length limit exceeded"));
+    let broken = stream::iter([Ok("{".into()), Err(Layer::Repeats(cause.into()))]);
+    log::take();
+    let code = accept(&receiver().await, Request::signed(""), broken).await;
+    let log = log::take();
+    assert_eq!(code, "body_unreadable");
+    let expected = "could not be read: error reading a body: length limit exceeded\"";
+    assert!(log.contains(expected), "{log}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_counts_against_the_budget_while_its_tenant_is_looked_up() {
+    let find = async |name| {
+        (
+            sleep(1).await,
+            Ok::<_, &str>(Some(Tenant::new(name, secret()))),
+        )
+            .1
+    };
+    let receiver = Receiver::with_tenants(TenantFrom::Host, find).clock(clock());
+    let receiver = receiver.start(MemoryStore::new()).await.unwrap();
+    let send = async |signed: &str, sent: Bytes| {
+        let request = Request::signed(signed).with("host", "acme");
+        accept(&receiver, request, stream::iter([Ok::<_, &str>(sent)])).await
+    };
+    let (large, small) = (padded(2 * MIB), body("a"));
+    let forged = Bytes::from(large.clone());
+    let flood = futures_util::future::join_all((0..100).map(|_| send("", forged.clone())));
+    let (codes, ordinary) = tokio::join!(biased; flood, send(&small, small.clone().into()));
+    let count = |code| codes.iter().filter(|found| **found == code).count();
+    assert_eq!((count("bad_signature"), count("unavailable")), (66, 34));
+    assert_eq!(ordinary, "accepted");
+    assert_eq!(send(&large, forged).await, "accepted");
 }
 
 #[tokio::test]
@@ -126,7 +166,7 @@ async fn stall(
     let sent = Bytes::from(vec![b' '; length]);
     let stall_one = |_| {
         let receiver = receiver.clone();
-        let chunks = stream::iter([Ok::<_, ()>(sent.clone())]).chain(stream::pending());
+        let chunks = stream::iter([Ok::<_, &str>(sent.clone())]).chain(stream::pending());
         tokio::spawn(async move { accept(&receiver, Request::signed(""), chunks).await })
     };
     let tasks = (0..count).map(stall_one).collect();
@@ -159,7 +199,7 @@ async fn unfinished_bodies_share_128_mebibytes_and_never_shut_out_a_small_one() 
 #[tokio::test]
 async fn a_body_in_one_chunk_is_not_copied() {
     let (request, sent) = (Request::signed(&body("a")), Bytes::from(body("a")));
-    let one = stream::iter([Ok::<_, ()>(sent.clone())]);
+    let one = stream::iter([Ok::<_, &str>(sent.clone())]);
     let delivery = receiver().await.accept(request, one).await.unwrap();
     assert_eq!(delivery.raw().body.as_ptr(), sent.as_ptr());
 }

@@ -104,3 +104,127 @@ async fn nothing_is_acknowledged_without_a_commit() {
     inbox.link.set(Health::Up);
     assert_eq!(send(&receiver, body("a")).await, "unavailable");
 }
+
+#[tokio::test]
+async fn an_inbox_stores_any_envelope_that_has_an_id_and_a_receiver_refuses_it() {
+    let time = r#""created_at":"2030-03-17T17:46:40Z""#;
+    let with_time = |rest: &[u8]| [b"{", time.as_bytes(), b",", rest, b"}"].concat();
+    for (body, id, kind) in [
+        (
+            br#"{"id":"a","type":"t","created_at":"2027-01-02 07:00:00"}"#.into(),
+            "a",
+            "t",
+        ),
+        (
+            br#"{"id":"a","type":"t","created_at":1900000000}"#.into(),
+            "a",
+            "t",
+        ),
+        (br#"{"id":"a"}"#.into(), "a", ""),
+        (with_time(br#""id":"a","type":{}"#), "a", ""),
+        (with_time(br#""id":"a","type":"""#), "a", ""),
+        (
+            with_time(br#""id":12345678901234567890123,"type":"t""#),
+            "12345678901234567890123",
+            "t",
+        ),
+        (
+            with_time(br#""id":"\ud83c","type":"t""#),
+            r#""\ud83c""#,
+            "t",
+        ),
+        (
+            with_time(br#""id":"a","type":"t","data":1,"data":2"#),
+            "a",
+            "t",
+        ),
+        (
+            with_time(b"\"id\":\"a\",\"type\":\"t\",\"data\":\"caf\xe9\""),
+            "a",
+            "t",
+        ),
+        (
+            format!("\u{feff}{}", body("a")).into_bytes(),
+            "a",
+            "webhook.test",
+        ),
+    ] {
+        let header = limbo_verify::sign::<Limbo>(&body, &secret(), NOW);
+        let inbox = List::default();
+        let storing = InboxReceiver::<Limbo>::start(verifier(), inbox.clone())
+            .await
+            .unwrap();
+        log::take();
+        assert_eq!(
+            storing.receive(body.clone(), &header).await,
+            Outcome::Stored
+        );
+        assert!(log::take().contains("note=\"the body is not an event: at `"));
+        assert_eq!(
+            storing.receive(body.clone(), &header).await,
+            Outcome::Duplicate
+        );
+        let stored = inbox.events.lock().unwrap().remove(0);
+        assert_eq!(
+            (&*stored.id, &*stored.kind, &*stored.body),
+            (id, kind, &*body)
+        );
+
+        let typed = Event::<Limbo>::from_trusted(stored.body);
+        assert_eq!(typed.unwrap_err().code(), "bad_payload");
+        let outcome = receiver().await.receive(body, &header, succeed).await;
+        assert_eq!(outcome.code(), "bad_payload");
+    }
+}
+
+#[tokio::test]
+async fn an_inbox_still_needs_an_id_and_proof_of_freshness() {
+    use limbo_verify::Labyrinthe;
+    let receiver = Receiver::<Labyrinthe>::builder(verifier()).retention(31 * DAY);
+    let receiver = receiver.start_inbox(List::default()).await.unwrap();
+    for (body, code) in [
+        (&br#"{"id":7,"timestamp":1900000000}"#[..], "stored"),
+        (br#"{"id":8,"timestamp":1800000000}"#, "too_old"),
+        (
+            br#"{"id":"a","event":"t","timestamp":"now"}"#,
+            "bad_payload",
+        ),
+        (br#"{"id":"a","event":"t"}"#, "bad_payload"),
+        (
+            br#"{"id":null,"event":"t","timestamp":1900000000}"#,
+            "bad_payload",
+        ),
+        (
+            br#"{"id":"","event":"t","timestamp":1900000000}"#,
+            "bad_payload",
+        ),
+        (b"{\"id\":\"\xff\",\"timestamp\":1900000000}", "bad_payload"),
+    ] {
+        let header = limbo_verify::sign::<Labyrinthe>(body, &secret(), NOW);
+        let outcome = receiver.receive(body, &header).await;
+        assert_eq!(outcome.code(), code, "{}", body.escape_ascii());
+    }
+}
+
+#[tokio::test]
+async fn the_log_line_names_each_field_read_as_absent_but_not_its_value() {
+    let data = r#"{"album":{"id":"7","title":1999,"upc":["private"]},"status":"approved","previous_status":{}}"#;
+    let body = format!(
+        r#"{{"id":"a","type":"album.status_changed","created_at":"2030-03-17T17:46:40Z","data":{data}}}"#
+    );
+    let storing = InboxReceiver::start(verifier(), List::default())
+        .await
+        .unwrap();
+    log::take();
+    assert_eq!(send(&storing, body.clone()).await, "stored");
+    let outcome = receiver()
+        .await
+        .receive(body.clone(), &signature(&body), succeed)
+        .await;
+    assert_eq!(outcome, Outcome::Handled);
+    let log = log::take();
+    let note = "read as absent at `data.album.upc`: expected a string, found sequence; \
+                at `data.previous_status`: expected a string, found map";
+    assert_eq!(log.matches(note).count(), 2, "{log}");
+    assert!(!log.contains("private"), "{log}");
+}

@@ -2,10 +2,14 @@ use limbo_verify::{Keys, sign};
 
 use crate::*;
 
+const ONE: &str = "one";
+const TWO: &str = "whsec_the_second_key";
+const LONG: &str = "whsec_a_long_key_that_has_leaked";
+
 /// Which of these secrets the receiver accepts.
 async fn accepted(receiver: &Receiver<Limbo>) -> Vec<&'static str> {
     let mut accepted = Vec::new();
-    for name in ["one", "two", "tw"] {
+    for name in [ONE, TWO, &TWO[..3], &LONG[..20], LONG] {
         let header = sign::<Limbo>(body("a").as_bytes(), &Secret::new(name).unwrap(), NOW);
         if receiver
             .receive(body("a"), &header, succeed)
@@ -21,10 +25,10 @@ async fn accepted(receiver: &Receiver<Limbo>) -> Vec<&'static str> {
 #[tokio::test]
 async fn replaced_keys_reach_every_clone_and_the_log_says_which_matched() {
     let receiver = receiver().await;
-    let keys = Keys::new(["two", "one"].map(|name| Secret::new(name).unwrap())).unwrap();
+    let keys = Keys::new([TWO, ONE].map(|name| Secret::new(name).unwrap())).unwrap();
     receiver.clone().replace_keys(keys).unwrap();
     log::take();
-    assert_eq!(accepted(&receiver).await, ["one", "two"]);
+    assert_eq!(accepted(&receiver).await, [ONE, TWO]);
     let log = log::take();
     assert!(
         log.contains("\"handled\" key=1") && log.contains("\"duplicate\" key=0"),
@@ -55,15 +59,19 @@ async fn a_key_file_is_followed_and_a_bad_one_keeps_the_last_good_keys() {
 
     let (good, bad) = ("keys replaced", "keeping the last good keys");
     for (content, expected, logged) in [
-        (Some("two\none\n"), &["one", "two"][..], good),
-        (Some(""), &["one", "two"], bad),
-        (None, &["one", "two"], bad),
+        (Some("whsec_the_second_key\none\n"), &[ONE, TWO][..], good),
+        (Some(""), &[ONE, TWO], bad),
+        (None, &[ONE, TWO], bad),
         (
-            Some("two\none until 2031-01-01T00:00:00Z"),
-            &["one", "two"],
+            Some("whsec_the_second_key\none until 2031-01-01T00:00:00Z"),
+            &[ONE, TWO],
             good,
         ),
-        (Some("two\none until 2030-01-01T00:00:00Z"), &["two"], good),
+        (
+            Some("whsec_the_second_key\none until 2030-01-01T00:00:00Z"),
+            &[TWO],
+            good,
+        ),
     ] {
         content
             .map_or_else(
@@ -79,14 +87,62 @@ async fn a_key_file_is_followed_and_a_bad_one_keeps_the_last_good_keys() {
 
 #[tokio::test(start_paused = true)]
 async fn a_key_file_caught_half_written_is_not_used() {
+    let (file, receiver) = following("one\n").await;
+    std::fs::write(&file, &TWO[..3]).unwrap();
+    log::take();
+    sleep(5).await;
+    assert!(log::take().contains("the file looks half-written"));
+    assert_eq!(accepted(&receiver).await, [ONE]);
+    std::fs::write(&file, "whsec_the_second_key\none\n").unwrap();
+    sleep(2).await;
+    assert_eq!(accepted(&receiver).await, [ONE, TWO]);
+}
+
+async fn following(content: &str) -> (tempfile::NamedTempFile, Receiver<Limbo>) {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "one\n").unwrap();
-    let receiver = Receiver::<Limbo>::with_key_file(file.path()).clock(clock());
-    let receiver = receiver.start(MemoryStore::new()).await.unwrap();
-    std::fs::write(&file, "tw").unwrap();
-    tokio::time::sleep(Duration::from_millis(750)).await;
-    assert_eq!(accepted(&receiver).await, ["one"]);
-    std::fs::write(&file, "two\none\n").unwrap();
-    sleep(1).await;
-    assert_eq!(accepted(&receiver).await, ["one", "two"]);
+    std::fs::write(&file, content).unwrap();
+    let receiver = Receiver::with_key_file(file.path()).clock(clock());
+    (file, receiver.start(MemoryStore::new()).await.unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn wherever_a_key_file_is_cut_no_ended_key_or_piece_of_one_works() {
+    let whole = format!("{TWO}\n{LONG} until 2030-01-01T00:00:00Z\n{ONE}\n");
+    let (file, followed) = following(&whole).await;
+    let told = Receiver::builder(Verifier::new(Keys::from_file(&file).unwrap())).clock(clock());
+    let told = told.start(MemoryStore::new()).await.unwrap();
+    for length in 0..=whole.len() {
+        std::fs::write(&file, &whole[..length]).unwrap();
+        let _ = Keys::from_file(&file).and_then(|keys| told.replace_keys(keys));
+        sleep(2).await;
+        for receiver in [&followed, &told] {
+            let accepted = accepted(receiver).await;
+            assert!(
+                accepted == [TWO] || accepted == [ONE, TWO],
+                "{length}: {accepted:?}"
+            );
+        }
+    }
+    assert_eq!(accepted(&followed).await, [ONE, TWO]);
+    assert_eq!(accepted(&told).await, [ONE, TWO]);
+}
+
+#[tokio::test]
+async fn an_end_date_can_be_moved_until_it_has_passed() {
+    let receiver = receiver().await;
+    for (end, works) in [
+        (Some(NOW + 1), true),
+        (None, true),
+        (Some(NOW - 1), false),
+        (Some(NOW + 1), false),
+        (None, false),
+    ] {
+        let mut key = Secret::new(ONE).unwrap();
+        if let Some(end) = end {
+            key = key.until(Timestamp::from_second(end).unwrap());
+        }
+        receiver.replace_keys(secret()).unwrap();
+        receiver.replace_keys(key).unwrap();
+        assert_eq!(accepted(&receiver).await == [ONE], works, "{end:?}");
+    }
 }

@@ -105,20 +105,6 @@ fn a_decode_error_gives_the_path_and_the_kinds_but_not_the_value() {
             "at `data`: duplicate field `balance`",
         ),
         (
-            labyrinthe(
-                "campaign.completed",
-                r#"{"campaign_id":"c","messages_by_status":[1]}"#,
-            ),
-            "at `data.messages_by_status`: expected an object of counts, found sequence",
-        ),
-        (
-            labyrinthe(
-                "campaign.completed",
-                r#"{"campaign_id":"c","completed_at":"243"}"#,
-            ),
-            "at `data.completed_at`: the value is not in the documented form",
-        ),
-        (
             Event::from_trusted(
                 r#"{"data":{"balance":[]},"id":"1","event":"balance.low","timestamp":1}"#,
             ),
@@ -131,11 +117,6 @@ fn a_decode_error_gives_the_path_and_the_kinds_but_not_the_value() {
     ] {
         assert_eq!(fault(result), ("bad_event_data", expected.to_owned()));
     }
-    let (code, text) = fault(limai(r#""jobId":{},"data":{"status":"success"}"#));
-    assert_eq!(
-        (code, &*text),
-        ("bad_event_data", "at `jobId`: expected a string, found map")
-    );
 }
 
 #[test]

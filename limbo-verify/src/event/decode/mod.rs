@@ -1,16 +1,19 @@
 //! From genuine bytes to an event. A good body takes one pass; any other is read again, slowly,
-//! to say what is wrong with it.
+//! to make what can be made of it.
 
-mod explain;
+mod lenient;
 mod one_pass;
+mod problem;
 mod scalar;
+mod second_pass;
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
 use jiff::Timestamp;
 
-pub(crate) use self::scalar::{Integer, Text, Time};
+pub(crate) use self::problem::traced;
+pub(crate) use self::scalar::{Text, Time};
 use crate::error::{DecodeError, Refusal};
 use crate::event::Event;
 use crate::provider::Provider;
@@ -25,29 +28,31 @@ pub(crate) enum Decoded<P: Provider> {
     Event(Box<Parts<P>>),
 }
 
-/// An envelope that is whole, around data that may not be.
+/// An event that has an id. The rest may not fit.
 #[derive(Clone)]
 pub(crate) struct Parts<P: Provider> {
     pub(crate) id: String,
     pub(crate) kind: Cow<'static, str>,
     pub(crate) time: Time,
     pub(crate) meta: P::Meta,
-    pub(crate) data: Result<P::Data, DecodeError>,
+    /// `BadPayload` here means that the envelope is at fault, and `kind` and `time` may be blank.
+    pub(crate) data: Result<P::Data, Refusal>,
+    /// The optional fields that did not fit, and were read as absent.
+    pub(crate) absent: Vec<DecodeError>,
 }
 
 #[inline]
 pub(crate) fn body<P: Provider>(body: &[u8]) -> Result<Decoded<P>, Refusal> {
-    let Ok(text) = str::from_utf8(body) else {
-        return Err(bad_payload(
-            ".",
-            "expected JSON, found bytes that are not UTF-8",
-        ));
-    };
     let mut parts = Parts::blank();
-    match one_pass::read::<P>(text, &mut parts) {
-        Ok(()) => Ok(Decoded::Event(parts)),
-        Err(_) => explain::read(text),
+    match str::from_utf8(body).map(|text| one_pass::read::<P>(text, &mut parts)) {
+        Ok(Ok(())) => Ok(Decoded::Event(parts)),
+        _ => second_pass::read(body),
     }
+}
+
+#[inline]
+fn has_time_in_body<P: Provider>() -> bool {
+    matches!(P::SCHEME, Scheme::Body { .. })
 }
 
 /// The time that freshness goes by: the header's, or the body's where the scheme has none there.
@@ -59,7 +64,7 @@ pub(crate) fn signed_time<P: Provider>(
 ) -> Option<i64> {
     match body {
         Some(Decoded::Challenge(_)) => None,
-        Some(Decoded::Event(parts)) if matches!(P::SCHEME, Scheme::Body { .. }) => {
+        Some(Decoded::Event(parts)) if has_time_in_body::<P>() => {
             in_header.or(Some(parts.time.seconds()))
         }
         _ => in_header,
@@ -87,15 +92,26 @@ impl<P: Provider> Parts<P> {
             kind: Cow::Borrowed(""),
             time: Time::Seconds(0),
             meta: P::Meta::default(),
-            data: Err(DecodeError::new(P::ENVELOPE.data, MISSING)),
+            data: Err(bad_payload(P::ENVELOPE.data, MISSING)),
+            absent: Vec::new(),
         })
     }
 
     #[inline]
-    pub(crate) fn timestamp(&self) -> Result<Timestamp, Refusal> {
+    fn timestamp(&self) -> Result<Timestamp, Refusal> {
         let out_of_range =
             || bad_payload(P::ENVELOPE.time, "expected a time before the year 10000");
         self.time.timestamp().ok_or_else(out_of_range)
+    }
+
+    /// Fails unless the id, type and time are all as the provider documents them.
+    #[cfg(any(feature = "receiver", feature = "diagnose"))]
+    #[inline]
+    pub(crate) fn check_envelope(&self) -> Result<(), Refusal> {
+        match &self.data {
+            Err(fault @ Refusal::BadPayload(_)) => Err(fault.clone()),
+            _ => self.timestamp().map(drop),
+        }
     }
 
     #[inline]
@@ -106,7 +122,7 @@ impl<P: Provider> Parts<P> {
     ) -> Result<Event<P>, Refusal> {
         Ok(Event {
             time: self.timestamp()?,
-            data: self.data.map_err(Refusal::BadEventData)?,
+            data: self.data?,
             id: self.id,
             kind: self.kind,
             meta: self.meta,

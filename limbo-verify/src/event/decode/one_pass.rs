@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::marker::PhantomData;
 
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor};
@@ -18,8 +19,8 @@ pub(super) fn read<P: Provider>(text: &str, parts: &mut Parts<P>) -> serde_json:
     json.end()
 }
 
-/// Fills in blank parts. If they already have a type, `data` is decoded where it stands.
-pub(super) struct Fill<'a, P: Provider>(pub(super) &'a mut Parts<P>);
+/// Fills in blank parts. Once they have a type, `data` is decoded where it stands.
+struct Fill<'a, P: Provider>(&'a mut Parts<P>);
 
 impl<'de, P: Provider> Visitor<'de> for Fill<'_, P> {
     type Value = ();
@@ -49,7 +50,7 @@ impl<'de, P: Provider> Visitor<'de> for Fill<'_, P> {
                 if parts.kind.is_empty() {
                     early_data = map.next_value()?;
                 } else {
-                    map.next_value_seed(DataSeed(parts))?;
+                    parts.data = Ok(map.next_value_seed(DataSeed::<P>::new(&parts.kind))?);
                 }
                 &mut has_data
             } else {
@@ -69,8 +70,8 @@ impl<'de, P: Provider> Visitor<'de> for Fill<'_, P> {
             return Err(Error::custom("not an event"));
         }
         if parts.data.is_err() {
-            let decoded = DataSeed(parts).deserialize(early_data);
-            decoded.map_err(|_| Error::missing_field(names.data))?;
+            let decoded = DataSeed::<P>::new(&parts.kind).deserialize(early_data);
+            parts.data = Ok(decoded.map_err(|_| Error::missing_field(names.data))?);
         }
         Ok(())
     }
@@ -85,13 +86,22 @@ fn intern<P: Provider>(Text(kind): Text<'_>) -> Cow<'static, str> {
     }
 }
 
-struct DataSeed<'a, P: Provider>(&'a mut Parts<P>);
+/// Decodes the `data` of an event of this type.
+#[derive(Clone)]
+pub(super) struct DataSeed<'a, P>(&'a str, PhantomData<P>);
+
+impl<'a, P> DataSeed<'a, P> {
+    #[inline]
+    pub(super) fn new(kind: &'a str) -> Self {
+        Self(kind, PhantomData)
+    }
+}
 
 impl<'de, P: Provider> DeserializeSeed<'de> for DataSeed<'_, P> {
-    type Value = ();
+    type Value = P::Data;
 
     #[inline]
-    fn deserialize<D: Deserializer<'de>>(self, data: D) -> Result<(), D::Error> {
-        P::decode_data(&self.0.kind, data).map(|data| self.0.data = Ok(data))
+    fn deserialize<D: Deserializer<'de>>(self, data: D) -> Result<P::Data, D::Error> {
+        P::decode_data(self.0, data)
     }
 }

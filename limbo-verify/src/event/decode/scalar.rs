@@ -1,10 +1,9 @@
 //! Text, integers and times in the forms that vendors send.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use jiff::Timestamp;
-use serde::de::{DeserializeSeed, Error, Unexpected, Visitor};
+use serde::de::{DeserializeSeed, Error, Unexpected};
 use serde::{Deserialize, Deserializer};
 
 use crate::provider::TimeFormat;
@@ -14,45 +13,24 @@ use crate::provider::TimeFormat;
 #[serde(transparent)]
 pub(crate) struct Text<'a>(#[serde(borrow)] pub(crate) Cow<'a, str>);
 
-/// An integer that may also come as a whole float or a string of digits.
-pub(crate) struct Integer(pub(crate) i64);
-
-impl<'de> Deserialize<'de> for Integer {
-    #[inline]
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(IntegerVisitor).map(Self)
+/// The integer that `text` spells, as digits or as a whole float. Nothing is rounded.
+pub(super) fn whole_number(text: &str) -> Option<i128> {
+    if let Ok(number) = text.parse() {
+        return Some(number);
     }
-}
-
-struct IntegerVisitor;
-
-impl Visitor<'_> for IntegerVisitor {
-    type Value = i64;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a 64-bit integer")
+    // From 2^53 on, the sender's float may no longer be the number that it was given.
+    let float: f64 = text.parse().ok()?;
+    if float.fract() != 0.0 || float.abs() >= 9_007_199_254_740_992.0 {
+        return None;
     }
-
-    fn visit_i64<E: Error>(self, value: i64) -> Result<i64, E> {
-        Ok(value)
-    }
-
-    fn visit_u64<E: Error>(self, value: u64) -> Result<i64, E> {
-        i64::try_from(value).map_err(|_| E::invalid_value(Unexpected::Unsigned(value), &self))
-    }
-
-    fn visit_f64<E: Error>(self, value: f64) -> Result<i64, E> {
-        // From 2^53 on, the float may no longer be the number that was written.
-        if value.fract() == 0.0 && value.abs() < 9_007_199_254_740_992.0 {
-            return Ok(value as i64);
-        }
-        Err(E::invalid_value(Unexpected::Float(value), &self))
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<i64, E> {
-        text.parse()
-            .map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
-    }
+    // Parsing drops a fraction that is too small for a float, so the digits must agree too.
+    let significant = |text: &str| {
+        text.replace(['+', '-', '.'], "")
+            .trim_matches('0')
+            .to_owned()
+    };
+    let (number, mantissa) = (float as i128, text.split(['e', 'E']).next()?);
+    (significant(mantissa) == significant(&number.to_string())).then_some(number)
 }
 
 /// An envelope's time. Seconds beyond the calendar are kept, to be refused as too old or too new.
@@ -80,6 +58,7 @@ impl Time {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct TimeSeed(pub(super) TimeFormat);
 
 impl<'de> DeserializeSeed<'de> for TimeSeed {
@@ -88,7 +67,7 @@ impl<'de> DeserializeSeed<'de> for TimeSeed {
     #[inline]
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Time, D::Error> {
         if self.0 == TimeFormat::UnixSeconds {
-            return Integer::deserialize(from).map(|seconds| Time::Seconds(seconds.0));
+            return i64::deserialize(from).map(Time::Seconds);
         }
         let Text(text) = Text::deserialize(from)?;
         text.parse()

@@ -1,0 +1,82 @@
+//! A receiver's keys, and the rules for replacing them while it runs.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arc_swap::{ArcSwap, Guard};
+
+use crate::{Clock, Keys, Secret, SecretProblem, SetupError};
+
+/// Every vendor's secrets are longer, and a shorter piece of one could be guessed.
+const MIN_NEW_KEY: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct KeyRing {
+    current: ArcSwap<Keys>,
+    /// The current keys, and each earlier one that is short or was given an end date.
+    known: Mutex<Vec<Secret>>,
+    clock: Clock,
+}
+
+impl KeyRing {
+    pub(super) fn new(keys: Keys, clock: Clock) -> Arc<Self> {
+        Arc::new(Self {
+            known: Mutex::new(keys.secrets().to_vec()),
+            current: ArcSwap::from_pointee(keys),
+            clock,
+        })
+    }
+
+    #[inline]
+    pub(super) fn load(&self) -> Guard<Arc<Keys>> {
+        self.current.load()
+    }
+
+    /// Takes up `keys`, unless they come from a file that looks half-written. A key that has ended
+    /// stays ended, since a line cut before its `until` looks whole.
+    pub(super) fn replace(&self, provider: &str, keys: &Keys) -> Result<(), SetupError> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = self.clock.now();
+        let mut secrets = keys.secrets().to_vec();
+        for (key, secret) in secrets.iter_mut().enumerate() {
+            let same = || known.iter().filter(|old| old.expose() == secret.expose());
+            if let Some(path) = keys.file()
+                && same().next().is_none()
+                && looks_cut(secret, &known)
+            {
+                return Err(SecretProblem::CutShort.of(format!("key {key} in {path:?}")));
+            }
+            if !secret.has_ended(now)
+                && same().all(|old| old.has_ended(now))
+                && let Some(ended) = same().next()
+            {
+                tracing::warn!(
+                    provider,
+                    key,
+                    "this key has ended, and stays so until a restart"
+                );
+                *secret = ended.clone();
+            }
+        }
+
+        self.current.store(Arc::new(Keys::new(secrets.clone())?));
+        tracing::info!(provider, keys = secrets.len(), "keys replaced");
+        known.retain(|old| {
+            let is_current = secrets.iter().any(|new| new.expose() == old.expose());
+            !is_current && (old.end().is_some() || is_short(old))
+        });
+        known.extend(secrets);
+        Ok(())
+    }
+}
+
+fn is_short(secret: &Secret) -> bool {
+    secret.expose().chars().count() < MIN_NEW_KEY
+}
+
+/// Whoever holds a leaked key also holds every beginning of it, however long.
+fn looks_cut(new: &Secret, known: &[Secret]) -> bool {
+    is_short(new)
+        || known
+            .iter()
+            .any(|old| old.expose().starts_with(new.expose()))
+}
