@@ -24,7 +24,7 @@ pub use jiff::Timestamp;
 #[cfg(feature = "diagnose")]
 pub use crate::diagnose::{Cause, Diagnosis, Hint, MacCheck};
 pub use crate::error::{DecodeError, Refusal, SecretProblem, SetupError};
-pub use crate::event::{Event, RawJson, record};
+pub use crate::event::{Event, Queued, RawJson, record};
 pub use crate::labyrinthe::Labyrinthe;
 pub use crate::limai::LimAi;
 pub use crate::limbo::Limbo;

@@ -1,26 +1,29 @@
 //! Events, and decoding them. Needs no runtime.
 
 pub(crate) mod decode;
+mod queued;
 pub mod record;
 pub(crate) mod text_enum;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use self::queued::Queued;
 use crate::error::Refusal;
-use crate::provider::{Provider, TimeFormat};
+use crate::provider::Provider;
 
 /// A decoded event from provider `P`.
 ///
 /// It serialises to the vendor's shape, less the fields that this version does not know. Those
-/// are still in [`body`](Self::body).
+/// are still in [`body`](Self::body), which [`Queued`] keeps. An event with a tenant adds that
+/// whole form under `limbo_verify`, and is read back from it.
+///
+/// Events are equal if their public fields are, `body` aside.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Event<P: Provider> {
@@ -75,45 +78,18 @@ impl<P: Provider> fmt::Debug for Event<P> {
     }
 }
 
-impl<P: Provider> Serialize for Event<P> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        #[serde(bound = "")]
-        struct Wire<'a, P: Provider> {
-            #[serde(flatten, serialize_with = "serialize_envelope")]
-            envelope: &'a Event<P>,
-            #[serde(flatten)]
-            meta: &'a P::Meta,
-            #[serde(flatten)]
-            data: BTreeMap<&'a str, &'a P::Data>,
-        }
-        let wire = Wire {
-            envelope: self,
-            meta: &self.meta,
-            data: [(P::ENVELOPE.data, &self.data)].into(),
-        };
-        wire.serialize(serializer)
+impl<P: Provider<Data: PartialEq, Meta: PartialEq>> PartialEq for Event<P> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+            && self.kind == other.kind
+            && self.time == other.time
+            && self.meta == other.meta
+            && self.data == other.data
+            && self.tenant == other.tenant
     }
 }
 
-fn serialize_envelope<P: Provider, S: Serializer>(
-    event: &Event<P>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    let (names, time) = (P::ENVELOPE, event.time);
-    let mut map = serializer.serialize_map(Some(3))?;
-    map.serialize_entry(names.id, &event.id)?;
-    map.serialize_entry(names.kind, &event.kind)?;
-    map.serialize_key(names.time)?;
-    match names.time_format {
-        TimeFormat::UnixSeconds => map.serialize_value(&time.as_second())?,
-        TimeFormat::Rfc3339Millis if time.subsec_nanosecond() % 1_000_000 == 0 => {
-            map.serialize_value(&format_args!("{time:.3}"))?;
-        }
-        TimeFormat::Rfc3339 | TimeFormat::Rfc3339Millis => map.serialize_value(&time)?,
-    }
-    map.end()
-}
+impl<P: Provider<Data: Eq, Meta: Eq>> Eq for Event<P> {}
 
 /// JSON of a shape that the vendor does not document, kept as its text.
 #[derive(Clone, Serialize, Deserialize)]

@@ -44,7 +44,7 @@ pub fn verify(body: &[u8], signature: &str, secret: &Secret) -> Result<Message, 
 }
 
 /// What a genuine LimAI delivery holds. Exhaustive, since a receiver must deal with both.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(
     clippy::large_enum_variant,
     reason = "nearly every message is an event"

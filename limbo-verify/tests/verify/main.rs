@@ -3,6 +3,7 @@
 mod events;
 mod properties;
 mod providers;
+mod queued;
 mod records;
 mod secrets;
 mod signatures;
