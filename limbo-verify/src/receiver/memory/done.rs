@@ -1,10 +1,8 @@
 //! Done ids in the order they finished, with an index to find them by.
-//!
-//! A full store is far larger than the cache, so its cost is its misses. The index is made for
-//! one miss an event: a claim reads the line that its mark will be written to, and nothing is ever
-//! removed. Entries of forgotten marks stay until the index fills up and is rebuilt.
 
 use std::collections::VecDeque;
+
+use hashbrown::HashTable;
 
 use super::{Digest, Moment};
 
@@ -12,13 +10,13 @@ use super::{Digest, Moment};
 pub(super) struct Done {
     /// Oldest first. An id that expired and was done again stands twice.
     marks: VecDeque<Mark>,
-    /// Marks forgotten since the index was built. A mark's serial number is that plus its place.
-    forgotten: usize,
+    /// The oldest mark's serial number. The others count on from it.
+    oldest: u32,
     /// No look for expired marks before this moment, since each look misses the cache.
     next_expiry: Moment,
-    /// Open addressing over a power of two. An entry is 0 if free; otherwise its low bits are a
-    /// serial number plus one, and those left over are from the digest, to spare a look at the mark.
-    index: Box<[u32]>,
+    /// Serial numbers. Those of forgotten marks stay until it fills up and is rebuilt, since
+    /// removing each would miss the cache.
+    index: HashTable<u32>,
 }
 
 struct Mark {
@@ -30,17 +28,11 @@ impl Done {
     /// The end of the id's mark, if it has one that has not expired.
     #[inline]
     pub(super) fn end_of(&mut self, digest: Digest, now: Moment) -> Option<&mut Moment> {
-        let mask = self.index.len().checked_sub(1)?;
-        let is_live = |mark: &Mark| mark.digest == digest && mark.end > now;
-        let place = slots(digest, mask)
-            .map(|slot| self.index[slot])
-            .take_while(|&entry| entry != 0)
-            // Under another tag, what is left is past the last mark.
-            .filter_map(|entry| {
-                ((entry ^ tag(digest, mask)) as usize).checked_sub(self.forgotten + 1)
-            })
-            .find(|&place| self.marks.get(place).is_some_and(is_live))?;
-        Some(&mut self.marks[place].end)
+        let serial = self.index.find(digest[0], |&serial| {
+            let mark = self.marks.get(place(serial, self.oldest));
+            mark.is_some_and(|mark| mark.digest == digest && mark.end > now)
+        })?;
+        Some(&mut self.marks[place(*serial, self.oldest)].end)
     }
 
     #[inline]
@@ -51,12 +43,15 @@ impl Done {
             self.marks.reserve_exact(length / 4 + 4);
         }
         self.marks.push_back(Mark { digest, end });
-        if self.forgotten + length >= self.index.len() / 4 * 3 {
-            self.index = vec![0; (2 * length + 4).next_power_of_two()].into();
-            self.forgotten = 0;
-            (0..length).for_each(|place| self.add_to_index(place));
+        let mut unindexed = length;
+        if self.index.len() == self.index.capacity() {
+            self.index = HashTable::with_capacity(length + length / 2 + 4);
+            (self.oldest, unindexed) = (0, 0);
         }
-        self.add_to_index(length);
+        let hash = |&serial: &u32| self.marks[place(serial, self.oldest)].digest[0];
+        for serial in (unindexed..=length).map(|place| self.oldest + place as u32) {
+            self.index.insert_unique(hash(&serial), serial, hash);
+        }
     }
 
     /// Forgets the oldest mark if it has expired, and says whether it did.
@@ -73,25 +68,13 @@ impl Done {
     #[inline]
     pub(super) fn forget_oldest(&mut self) -> bool {
         let forgot = self.marks.pop_front().is_some();
-        self.forgotten += usize::from(forgot);
+        self.oldest += u32::from(forgot);
         forgot
     }
-
-    #[inline]
-    fn add_to_index(&mut self, place: usize) {
-        let (digest, mask) = (self.marks[place].digest, self.index.len() - 1);
-        let free = slots(digest, mask).find(|&slot| self.index[slot] == 0);
-        let serial = (self.forgotten + place) as u32;
-        self.index[free.expect("a quarter of the index is free")] = tag(digest, mask) + serial + 1;
-    }
 }
 
+/// A forgotten mark's place is past the end.
 #[inline]
-fn slots(digest: Digest, mask: usize) -> impl Iterator<Item = usize> {
-    (0..mask).map(move |step| (digest[0] as usize).wrapping_add(step) & mask)
-}
-
-#[inline]
-fn tag(digest: Digest, mask: usize) -> u32 {
-    (digest[0] >> 32) as u32 & !(mask as u32)
+fn place(serial: u32, oldest: u32) -> usize {
+    serial.wrapping_sub(oldest) as usize
 }

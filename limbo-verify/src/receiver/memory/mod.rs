@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use self::shard::Shard;
 use super::store::{Claim, EventKey, Store, StoreError, Token};
 
-/// Small enough to index again in under a millisecond, and large enough that the few places where
+/// Small enough to index again in about a millisecond, and large enough that the few places where
 /// each shard is written stay in the cache.
 const IDS_PER_SHARD: usize = 32_768;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
