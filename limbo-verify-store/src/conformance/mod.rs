@@ -12,6 +12,7 @@
 //! ```
 
 mod model;
+mod receivers;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use futures_util::future::join_all;
 use limbo_verify::receiver::{Claim, EventKey, Store, Token};
 
 pub use self::model::check_model;
+pub use self::receivers::check_receivers;
 
 /// Longer than any run, so that a slow machine cannot change a result.
 const LONG: Duration = Duration::from_secs(3600);
@@ -122,16 +124,16 @@ async fn leases_and_done_marks_end_on_time(a: Replica<'_>, b: Replica<'_>) {
     a.complete(key(&unclaimed), LONG).await;
 
     // A slow machine may miss the lease, so it is tried again with a longer one.
-    let mut lease = SHORT;
-    let extended = loop {
+    let mut renewed = None;
+    for lease in (0..10).map(|doublings| SHORT * (1 << doublings)) {
         let id = new_id();
         a.claim(key(&id), owner, lease).await;
         if a.renew(key(&id), owner, LONG).await {
-            break id;
+            renewed = Some((id, lease));
+            break;
         }
-        lease *= 2;
-        assert!(lease < LONG, "no lease can be renewed");
-    };
+    }
+    let (extended, lease) = renewed.expect("no lease can be renewed");
     tokio::time::sleep(lease + SHORT).await;
 
     for (id, expected, rule) in [

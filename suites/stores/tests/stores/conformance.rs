@@ -6,16 +6,20 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use limbo_verify::MemoryStore;
 use limbo_verify::receiver::{Claim, EventKey, Store, StoreError, Token, async_trait};
-use limbo_verify_store::conformance::{check, check_model};
+use limbo_verify_store::conformance::{check, check_model, check_receivers};
 use limbo_verify_store::{AnyStore, RedisStore};
 use redis::cluster::ClusterClient;
 
 use crate::db::{Db, authority, jump_keys, variable};
 
-on!(all: conforms, follows_the_model);
+on!(all: conforms, conforms_through_receivers, follows_the_model);
 
 async fn conforms(db: Db) {
     check(&db.store().await, &db.store().await).await;
+}
+
+async fn conforms_through_receivers(db: Db) {
+    check_receivers(&db.store().await, &db.store().await).await;
 }
 
 async fn follows_the_model(db: Db) {
@@ -29,6 +33,13 @@ async fn follows_the_model(db: Db) {
 async fn memory_conforms() {
     let store = MemoryStore::new();
     check(&store, &store.clone()).await;
+}
+
+/// Receivers reach this store without the `Store` trait.
+#[tokio::test]
+async fn memory_conforms_through_receivers() {
+    let store = MemoryStore::new();
+    check_receivers(&store, &store).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,6 +97,8 @@ async fn a_redis_cluster_conforms_and_follows_the_model() {
     let store = RedisStore::cluster(cluster.clone(), name);
     check(&store, &RedisStore::cluster(cluster.clone(), name)).await;
 
+    check_receivers(&store, &RedisStore::cluster(cluster.clone(), name)).await;
+
     let name = "cluster-model";
     let connection = cluster.get_async_connection().await.unwrap();
     let jump = async |by| jump_keys(connection.clone(), name, by).await;
@@ -98,8 +111,10 @@ enum Flaw {
     IgnoresTenants,
     AnyoneReleases,
     RenewsNothing,
+    PretendsToRenew,
 }
 
+#[derive(Clone)]
 struct Flawed(MemoryStore, Flaw);
 
 impl Flawed {
@@ -120,6 +135,9 @@ impl Store for Flawed {
     }
 
     async fn renew(&self, k: EventKey<'_>, t: Token, d: Duration) -> Result<bool, StoreError> {
+        if self.1 == Flaw::PretendsToRenew {
+            return Ok(true);
+        }
         let d = if self.1 == Flaw::RenewsNothing {
             d.min(Duration::from_millis(50))
         } else {
@@ -156,4 +174,20 @@ async fn the_suite_and_the_model_catch_planted_flaws() {
             "the model missed {flaw:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn receivers_catch_planted_flaws() {
+    let caught = async |flaw, rule| {
+        let store = Flawed(MemoryStore::new(), flaw);
+        let suite = AssertUnwindSafe(check_receivers(&store, &store)).catch_unwind();
+        let panic = suite.await.expect_err(rule);
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref().copied()).unwrap();
+        assert!(text.contains(rule), "{text}");
+    };
+    tokio::join!(
+        caught(Flaw::IgnoresTenants, "for tenant two"),
+        caught(Flaw::PretendsToRenew, "lost its claim"),
+    );
 }
