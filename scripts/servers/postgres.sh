@@ -25,17 +25,18 @@ start_postgres() {
     ln -s postgres/postmaster.pid "$dir/postgres.pid"
     start postgres postgres_script
     postgres_port=$port
+    printf '#!/usr/bin/env bash\nexec %s "$@"\n' "$(printf '%q ' "${server[@]}" "$postgres/psql")" >"$dir/psql"
+    chmod +x "$dir/psql"
     export TEST_POSTGRES_URL=$(postgres_url)
 }
 
 postgres_url() { echo "postgres://postgres:$password@127.0.0.1:$port/postgres?sslmode=disable"; }
 
-# `pgbouncer_script MODE POOL_SIZE NAME`. Every database and role of the server is let through,
-# and each pair of them has its own pool.
+# `pgbouncer_script MODE POOL_SIZE NAME`. Each database of the server gets a pool, for `postgres`.
 pgbouncer_script() {
     cat >"$dir/$3.ini" <<INI
 [databases]
-* = host=127.0.0.1 port=$postgres_port auth_user=postgres
+* = host=127.0.0.1 port=$postgres_port
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = $port

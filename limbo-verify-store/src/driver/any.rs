@@ -1,4 +1,10 @@
-use super::{Backend, Ids, store_by_ids};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use limbo_verify::receiver::{Claim, EventKey, Store, StoreError, Token, async_trait};
+
+use super::Backend;
 use crate::Error;
 
 /// The store that a URL names, for a program that leaves the choice to its configuration.
@@ -9,27 +15,64 @@ use crate::Error;
 /// let store = limbo_verify_store::AnyStore::connect(&url, "billing").await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct AnyStore {
-    ids: Ids,
+    store: Arc<dyn Store>,
 }
 
 impl AnyStore {
     /// Connects to `sqlite:PATH`, `postgres://…`, `redis://…` or `rediss://…`, as the `connect` of
     /// that backend's own store does. `name` is the endpoint's.
     pub async fn connect(url: &str, name: &str) -> Result<Self, Error> {
-        let ids = match Backend::of(url)?.0 {
+        let store: Arc<dyn Store> = match Backend::of(url)?.0 {
             #[cfg(feature = "sqlite")]
-            Backend::Sqlite => crate::SqliteStore::connect(url, name).await?.ids,
+            Backend::Sqlite => Arc::new(crate::SqliteStore::connect(url, name).await?),
             #[cfg(feature = "postgres")]
-            Backend::Postgres => crate::PostgresStore::connect(url, name).await?.ids,
+            Backend::Postgres => Arc::new(crate::PostgresStore::connect(url, name).await?),
             #[cfg(feature = "redis")]
-            Backend::Redis => crate::RedisStore::connect(url, name).await?.ids,
+            Backend::Redis => Arc::new(crate::RedisStore::connect(url, name).await?),
             #[allow(unreachable_patterns, reason = "reachable when a feature is off")]
             backend => return Err(backend.not_built()),
         };
-        Ok(Self { ids })
+        Ok(Self { store })
     }
 }
 
-store_by_ids!(AnyStore);
+#[async_trait]
+impl Store for AnyStore {
+    async fn prepare(&self) -> Result<(), StoreError> {
+        self.store.prepare().await
+    }
+
+    async fn claim(
+        &self,
+        key: EventKey<'_>,
+        token: Token,
+        lease: Duration,
+    ) -> Result<Claim, StoreError> {
+        self.store.claim(key, token, lease).await
+    }
+
+    async fn renew(
+        &self,
+        key: EventKey<'_>,
+        token: Token,
+        lease: Duration,
+    ) -> Result<bool, StoreError> {
+        self.store.renew(key, token, lease).await
+    }
+
+    async fn complete(&self, key: EventKey<'_>, retention: Duration) -> Result<(), StoreError> {
+        self.store.complete(key, retention).await
+    }
+
+    async fn release(&self, key: EventKey<'_>, token: Token) -> Result<(), StoreError> {
+        self.store.release(key, token).await
+    }
+}
+
+impl fmt::Debug for AnyStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AnyStore").finish_non_exhaustive()
+    }
+}

@@ -4,19 +4,19 @@
 mod ids;
 mod inbox;
 mod session;
+mod url;
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use limbo_verify::{Event, Provider};
 use sqlx::error::DatabaseError;
-use sqlx::postgres::{PgConnectOptions, PgDatabaseError};
+use sqlx::postgres::PgDatabaseError;
 use sqlx::{PgConnection, PgPool};
 use tokio::sync::OnceCell;
 
 use self::session::{durably, link};
-use crate::driver::{Backend, Fault, IdSession, Ids, Link, millis, store_by_ids};
+use crate::driver::{Fault, IdSession, Ids, Link, millis, store_by_ids};
 use crate::inbox::session::InboxSession;
 use crate::sql::{database, log_skipped};
 use crate::{Error, TxError};
@@ -141,9 +141,7 @@ pub(crate) fn inbox(pool: PgPool) -> Link<dyn InboxSession> {
 }
 
 pub(crate) fn pool(url: &str) -> Result<PgPool, Error> {
-    let options = PgConnectOptions::from_str(&Backend::Postgres.url(url)?);
-    let options = options.map_err(|cause| Backend::Postgres.bad_url(cause))?;
-    Ok(PgPool::connect_lazy_with(options))
+    Ok(PgPool::connect_lazy_with(url::options(url)?))
 }
 
 pub(crate) fn cure(error: &(dyn DatabaseError + 'static)) -> Option<fn(Error) -> Fault> {

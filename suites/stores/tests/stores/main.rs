@@ -35,9 +35,15 @@ mod inbox;
 mod outages;
 #[cfg(unix)]
 mod processes;
+#[cfg(target_os = "linux")]
+mod redis;
+#[cfg(target_os = "linux")]
+mod server;
 mod setup;
 mod sharing;
 mod transactions;
+#[cfg(unix)]
+mod urls;
 mod worker;
 
 fn full_size() -> bool {

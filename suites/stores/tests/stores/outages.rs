@@ -1,85 +1,15 @@
 //! The database is frozen, stopped and out of disk while one process of ours runs on.
 
 use std::cell::{Cell, RefCell};
-use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use limbo_verify_store::sqlx;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
 
 use crate::db::{Db, Pool};
 use crate::events::{ms, settled, until};
 use crate::fleet::{Process, assert_once_each, logged, new_sample, replica, run};
-
-/// A server for one test alone. It is removed when its holder's input closes.
-struct Server {
-    _holder: Child,
-    name: &'static str,
-    dir: PathBuf,
-    url: String,
-}
-
-impl Server {
-    async fn new(name: &'static str) -> Self {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/with-servers");
-        let hold = format!(
-            "echo $TEST_SERVERS \"$TEST_{}_URL\"; cat",
-            name.to_uppercase()
-        );
-        let mut holder = Command::new(script);
-        holder.args(["sh", "-c", &hold]).env("SERVERS", name);
-        let mut holder = holder
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut lines = BufReader::new(holder.stdout.take().unwrap()).lines();
-        let line = lines.next_line().await.unwrap().unwrap();
-        let (dir, url) = line.split_once(' ').unwrap();
-        Self {
-            _holder: holder,
-            name,
-            dir: dir.into(),
-            url: url.into(),
-        }
-    }
-
-    fn pid(&self) -> Option<String> {
-        let file = std::fs::read_to_string(self.dir.join(format!("{}.pid", self.name)));
-        Some(file.ok()?.lines().next()?.to_owned())
-    }
-
-    /// Runs `command PID` on the server and then on its children, any of which may have ended.
-    async fn each_process(&self, command: &str) {
-        let Some(pid) = self.pid() else { return };
-        let children = format!("$(cat /proc/{pid}/task/{pid}/children)");
-        let each = format!("{command} {pid}; for p in {children}; do {command} $p; done; true");
-        run("sh", &["-c", &each]).await;
-    }
-
-    /// Stops it as a crash would.
-    async fn crash(&self) {
-        let signal = if self.name == "postgres" {
-            "QUIT"
-        } else {
-            "KILL"
-        };
-        self.each_process(&format!("kill -{signal}")).await;
-    }
-
-    async fn start(&self) {
-        let start = self.dir.join(format!("{}.start", self.name));
-        until("the server starts", async || {
-            let mut start = Command::new(&start);
-            start.stdout(Stdio::null()).stderr(Stdio::null());
-            start.status().await.unwrap().success()
-        })
-        .await;
-    }
-}
+use crate::server::Server;
 
 /// Steady deliveries to one process, and what they were answered.
 #[derive(Default)]
