@@ -1,10 +1,20 @@
 //! The line that is printed for an event.
 
-use limbo_verify::{Event, Provider};
+use limbo_verify::{Event, Provider, RawEvent};
 use serde::Serialize;
 
-/// What `verify` and `listen` print.
+/// What `verify` prints.
 pub(crate) fn event_line<P: Provider>(event: &Event<P>) -> String {
+    line(&event.into(), event.is_known())
+}
+
+/// The same for `listen`, where an event whose `data` does not fit its type is not `known`.
+pub(crate) fn raw_event_line<P: Provider>(event: &RawEvent) -> String {
+    let typed = Event::<P>::from_trusted(event.body.clone());
+    line(event, typed.is_ok_and(|typed| typed.is_known()))
+}
+
+fn line(event: &RawEvent, known: bool) -> String {
     #[derive(Serialize)]
     struct Facts<'a> {
         ok: bool,
@@ -16,10 +26,10 @@ pub(crate) fn event_line<P: Provider>(event: &Event<P>) -> String {
     }
     let facts = Facts {
         ok: true,
-        provider: P::NAME,
+        provider: event.provider,
         id: &event.id,
         kind: &event.kind,
-        known: event.is_known(),
+        known,
     };
     with_body(&facts, &event.body)
 }

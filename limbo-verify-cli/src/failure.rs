@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use limbo_verify::SetupError;
 
-use crate::output::say;
+use crate::log;
 
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -29,7 +29,7 @@ impl Failure {
     /// Says why in one line, and gives the exit status.
     pub(crate) fn report(self) -> ExitCode {
         if !matches!(self, Self::ClosedPipe) {
-            say(format_args!("error: {self}"));
+            log::fatal(&self);
         }
         ExitCode::from(match self {
             Self::Failed(_) => 1,

@@ -8,6 +8,7 @@ mod failure;
 mod inbox;
 mod input;
 mod listen;
+mod log;
 mod manage;
 mod output;
 mod sandbox;
@@ -15,6 +16,7 @@ mod secrets;
 mod send;
 mod server;
 mod sign;
+mod spool;
 mod store;
 mod vendor;
 mod verify;
@@ -59,10 +61,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    let status = match run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
-    }
+    };
+    log::finish();
+    status
 }
 
 fn run(command: Command) -> Result<(), Failure> {

@@ -15,10 +15,12 @@ pub(crate) fn print(value: &impl Serialize) -> Result<(), Failure> {
 
 /// As [`print`], for JSON that is already text, on one line.
 pub(crate) fn print_json(json: String) -> Result<(), Failure> {
-    // JSON lets these stand bare in a string, where an escape means the same.
-    let mut line = escape_controls(json);
-    line.push('\n');
-    write(line.as_bytes())
+    write(&line(json))
+}
+
+/// `text` as one safe line. In a JSON string the escapes mean what they replace.
+pub(crate) fn line(text: String) -> Vec<u8> {
+    (escape_controls(text) + "\n").into_bytes()
 }
 
 /// Writes `bytes` to stdout as they are, and flushes them.
@@ -33,9 +35,8 @@ pub(crate) fn write(bytes: &[u8]) -> Result<(), Failure> {
 
 /// Writes one line for people to stderr.
 pub(crate) fn say(words: impl Display) {
-    let line = escape_controls(words.to_string()) + "\n";
     // With stderr gone there is no one left to tell.
-    let _ = io::stderr().write_all(line.as_bytes());
+    let _ = io::stderr().write_all(&line(words.to_string()));
 }
 
 fn escape_controls(text: String) -> String {

@@ -1,12 +1,9 @@
-//! What the commands that serve have in common: a port, a log, and the signals that stop them.
+//! What the commands that serve have in common: a port, and the signals that stop them.
 
 use std::io;
 use std::net::SocketAddr;
 
 use tokio::net::TcpListener;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::failure::Failure;
 
@@ -15,7 +12,7 @@ pub(crate) async fn resolve(address: &str) -> Result<SocketAddr, Failure> {
     let first = found.and_then(|mut all| all.next().ok_or(io::ErrorKind::NotFound.into()));
     first.map_err(|error| {
         Failure::setup(format_args!(
-            "cannot listen on {address:?}: {error}; --addr takes HOST:PORT, as in 127.0.0.1:3000"
+            "cannot listen on {address:?}: {error}; give HOST:PORT, as in 127.0.0.1:3000"
         ))
     })
 }
@@ -26,22 +23,6 @@ pub(crate) async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Fai
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     Ok((listener, bound))
-}
-
-/// Sends our libraries' log events to stderr, and only the warnings of others.
-pub(crate) fn log_to_stderr() {
-    let targets = Targets::new()
-        .with_target("limbo_verify", Level::INFO)
-        .with_default(Level::WARN);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        // It would report a closed stderr on stderr, and panic.
-        .log_internal_errors(false);
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(targets)
-        .init();
 }
 
 /// Ctrl-C, and the request to stop that a service manager sends.

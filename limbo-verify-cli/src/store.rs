@@ -24,6 +24,10 @@ impl StoreArgs {
         self.url().is_some()
     }
 
+    pub(crate) fn is_durable(&self) -> bool {
+        !matches!(self.durable(), Ok(None))
+    }
+
     /// `None` for memory.
     pub(crate) async fn ids(&self) -> Result<Option<AnyStore>, Failure> {
         let Some((url, name)) = self.durable()? else {

@@ -1,22 +1,20 @@
 //! One provider's route, with or without an inbox.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::routing::{MethodRouter, post};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use limbo_verify::receiver::Builder;
-use limbo_verify::{MemoryStore, Provider, Refusal};
-use limbo_verify_axum::{Answer, Webhook};
+use futures_util::future::{BoxFuture, OptionFuture};
+use limbo_verify::receiver::{Builder, Inbox, Put, Store, StoreError, async_trait};
+use limbo_verify::{MemoryStore, Provider, RawEvent};
 use limbo_verify_store::{AnyStore, SqlInbox};
 
 use super::handler::Handler;
+use super::jobs::Jobs;
 use crate::failure::Failure;
 use crate::store::unusable;
-
-/// Short of the vendors' 10 s, so that they hear the 503.
-const SLOT_WAIT: Duration = Duration::from_secs(8);
 
 pub(super) enum Keeper {
     Memory,
@@ -35,55 +33,71 @@ pub(super) async fn start<P: Provider>(
     keeper: &Keeper,
     handler: Arc<Handler>,
 ) -> Result<Route, Failure> {
+    match keeper {
+        Keeper::Memory => with_ids(builder, MemoryStore::new(), handler).await,
+        Keeper::Ids(store) => with_ids(builder, store.clone(), handler).await,
+        Keeper::Inbox(inbox) => with_inbox(builder, inbox, handler).await,
+    }
+}
+
+async fn with_ids<P: Provider>(
+    builder: Builder<P>,
+    store: impl Store + Clone,
+    handler: Arc<Handler>,
+) -> Result<Route, Failure> {
     // The handler keeps its own time limit, which this one must not pre-empt.
-    let builder = builder.handler_timeout(handler.limit.saturating_mul(2));
-    let receiver = match keeper {
-        Keeper::Memory => builder.start(MemoryStore::new()).await?,
-        Keeper::Ids(store) => builder.start(store.clone()).await?,
-        Keeper::Inbox(inbox) => return start_inbox(builder, inbox, handler).await,
-    };
-    let service = post(move |webhook| answer::<P>(webhook, handler));
+    let builder = builder.handler_timeout(handler.limit + Duration::from_secs(60));
+    let receiver = builder.start(store.clone()).await?;
+    let jobs = Arc::new(Jobs::new(handler, store));
+    let service = post(move |webhook| jobs.answer::<P>(webhook));
     Ok(Route {
         service: service.with_state(receiver.clone()),
         drain: async move { receiver.drain().await }.boxed(),
     })
 }
 
-/// Waits for a slot before the claim, so a burst that outruns the programs is sent back to the
-/// vendor instead of piling up here.
-async fn answer<P: Provider>(webhook: Webhook<P>, handler: Arc<Handler>) -> Answer {
-    match tokio::time::timeout(SLOT_WAIT, handler.slot()).await {
-        Ok(slot) => webhook.once(|event| slot.handle(event)).await,
-        Err(_) => {
-            let error = "all --jobs are busy: allow more, or use --inbox";
-            let id = webhook.raw().id.as_str();
-            tracing::warn!(
-                provider = P::NAME,
-                id,
-                outcome = "unavailable",
-                error,
-                "delivery"
-            );
-            Answer(Refusal::Unavailable(error.into()).into())
-        }
-    }
-}
-
-async fn start_inbox<P: Provider>(
+async fn with_inbox<P: Provider>(
     builder: Builder<P>,
     inbox: &SqlInbox,
     handler: Arc<Handler>,
 ) -> Result<Route, Failure> {
-    let receiver = builder.start_inbox(inbox.clone()).await?;
-    let worker = (inbox.worker::<P>())
-        .concurrency(handler.jobs)
-        .handler_timeout(Duration::MAX)
-        .start(move |event| Arc::clone(&handler).slot().then(|slot| slot.handle(event)));
-    let worker = worker.await.map_err(unusable)?;
+    let (receiver, worker) = if handler.work.is_some() {
+        let receiver = builder.start_inbox(inbox.clone()).await?;
+        let worker = (inbox.worker::<P>())
+            .concurrency(handler.jobs)
+            .handler_timeout(Duration::MAX)
+            .start_raw(move |event| {
+                let handler = Arc::clone(&handler);
+                async move { handler.attempt::<P>(&event).await }
+            });
+        (receiver, Some(worker.await.map_err(unusable)?))
+    } else {
+        let watched = Watched::<P>(inbox.clone(), handler, PhantomData);
+        (builder.start_inbox(watched).await?, None)
+    };
     Ok(Route {
         service: limbo_verify_axum::inbox(receiver.clone()),
         drain: Box::pin(async move {
-            tokio::join!(receiver.drain(), worker.drain());
+            let worker = OptionFuture::from(worker.as_ref().map(|worker| worker.drain()));
+            tokio::join!(receiver.drain(), worker);
         }),
     })
+}
+
+/// Prints each event as it is stored, and leaves it for whoever works the inbox.
+struct Watched<P>(SqlInbox, Arc<Handler>, PhantomData<P>);
+
+#[async_trait]
+impl<P: Provider> Inbox for Watched<P> {
+    async fn prepare(&self) -> Result<(), StoreError> {
+        self.0.prepare().await
+    }
+
+    async fn put(&self, event: &RawEvent, retention: Duration) -> Result<Put, StoreError> {
+        let put = self.0.put(event, retention).await?;
+        if put == Put::Stored {
+            self.1.print::<P>(event).await;
+        }
+        Ok(put)
+    }
 }

@@ -97,7 +97,7 @@ impl Ran {
 
 /// A process that has said `listening on <address>`. It is killed when dropped.
 pub(crate) struct Server {
-    child: Child,
+    pub(crate) child: Child,
     pub(crate) address: String,
     stdout: Option<mpsc::Receiver<String>>,
     stderr: mpsc::Receiver<String>,

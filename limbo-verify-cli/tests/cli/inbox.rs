@@ -1,3 +1,5 @@
+use limbo_verify::{Labyrinthe, Limbo};
+use limbo_verify_store::SqlInbox;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -62,17 +64,33 @@ fn a_failed_event_outlives_the_listener_and_is_handled_by_the_next() {
 #[test]
 fn parked_events_are_listed_requeued_and_dropped() {
     let folder = folder();
-    let server = start(&folder, "true");
+    let mut stores = cli(&format!("listen --addr 127.0.0.1:0 {STORE} --inbox"));
+    let server = Server::start(stores.current_dir(&folder));
     for words in [
         "labyrinthe balance.low --set data.balance=lots",
         "limbo delivery.created --set data=1",
     ] {
         server.send(words).run().line(0);
     }
+    // A typed worker parks what it cannot decode.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let workers = runtime.block_on(async {
+        let url = format!("sqlite:{}", folder.path().join("inbox.db").display());
+        let inbox = SqlInbox::connect(&url, "t").await.unwrap();
+        let limbo = inbox
+            .worker::<Limbo>()
+            .start(async |_| Err::<(), _>("decoded"));
+        let labyrinthe = inbox
+            .worker::<Labyrinthe>()
+            .start(async |_| Err::<(), _>("decoded"));
+        [limbo.await.unwrap(), labyrinthe.await.unwrap()]
+    });
     wait_until("both are parked", || {
         inbox(&folder, "list --state parked").lines(0).len() == 2
     });
-    drop(server);
+    for worker in workers {
+        runtime.block_on(worker.drain());
+    }
 
     let listed = inbox(&folder, "list --provider labyrinthe").line(0);
     assert!(

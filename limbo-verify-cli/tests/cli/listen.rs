@@ -205,7 +205,7 @@ fn a_set_up_that_would_lose_or_repeat_events_is_refused() {
         ("--store sqlite:ids.db -- true", "--name"),
         ("--inbox", "sqlite"),
         ("--store memory --inbox -- true", "sqlite"),
-        ("--store mysql:hunter2 --name t", "sqlite:"),
+        ("--store mysql:hunter2 --name t -- true", "sqlite:"),
         ("--store memory -- ./absent", "./absent"),
         ("--secret-file keys", "limbo=keys"),
     ] {
