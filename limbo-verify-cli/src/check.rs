@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use limbo_verify::Secret;
+use limbo_verify::{Labyrinthe, LimAi, Provider, Secret};
 use limbo_verify_sender::{Attempt, Failure as NoAnswer, Sample, Sender, Vendor};
 use serde::Serialize;
 
@@ -12,7 +12,8 @@ use crate::secrets::SecretArgs;
 /// Grade a receiver written in any language
 ///
 /// Delivers real test events: genuine ones of every type, which the receiver will handle, then
-/// forged and stale ones. Prints one line for each rule, and exits 1 if any is broken.
+/// forged and stale ones. Prints one line for each rule, and exits 1 if any is broken. What
+/// the vendor does not ask of a receiver is only advice.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Example:
@@ -44,9 +45,37 @@ enum Expected<'a> {
     Echoed(&'a str),
 }
 
+/// Why a rule was not kept.
+enum Finding {
+    Problem(String),
+    /// The vendor does not ask for it.
+    Advice(String),
+}
+
+impl Finding {
+    fn new<P: Vendor>(rule: &str, kind: &str, found: String) -> Self {
+        let is_limai = P::NAME == LimAi::NAME;
+        let asked = match rule {
+            "accepts_new_fields" => false,
+            "accepts_unknown_type" => P::NAME == Labyrinthe::NAME,
+            "refuses_stale" | "answers_in_time" => !is_limai,
+            // LimAI documents no `data` for some types, so those samples are a guess.
+            "accepts_genuine" => !(is_limai && P::sample_data(kind) == Some("{}")),
+            _ => true,
+        };
+        match asked {
+            true => Self::Problem(found),
+            false => Self::Advice(found),
+        }
+    }
+}
+
 pub(crate) async fn run<P: Vendor>(args: &Args) -> Result<(), Failure> {
     let secret = args.secrets.keys(args.provider)?.newest().clone();
     let genuine = Sender::<P>::new(&args.to, secret).map_err(Failure::setup)?;
+    // LimAI states no time to answer, so one that is merely slow is still graded.
+    let limit = P::DEADLINE * if P::NAME == LimAi::NAME { 3 } else { 1 };
+    let genuine = genuine.deadline(limit);
     let random = || format!("{:032x}", fastrand::u128(..));
     let forger = genuine.clone().secret(Secret::new(random())?);
     let challenge = random();
@@ -55,12 +84,18 @@ pub(crate) async fn run<P: Vendor>(args: &Args) -> Result<(), Failure> {
     say("This delivers real test events, and the receiver will act on those that are genuine.");
     let mut grades = Grades::default();
     for rule in &rules {
-        let verdict = grades.try_rule(rule).await?;
-        grades.record(rule.name, rule.what, verdict)?;
+        let finding = grades.try_rule(rule).await?;
+        grades.record(rule.name, rule.what, finding)?;
     }
     let what = format!("the slowest answer took {} ms", grades.slowest.as_millis());
-    let late = (grades.timed_out).then(|| format!("the limit is {:?}", P::DEADLINE));
-    grades.record("answers_in_time", &what, late.map_or(Ok(()), Err))?;
+    let late = (grades.timed_out || grades.slowest > P::DEADLINE).then(|| {
+        let found = format!("the limit is {:?}", P::DEADLINE);
+        match grades.timed_out {
+            true => Finding::Problem(found),
+            false => Finding::new::<P>("answers_in_time", "", found),
+        }
+    });
+    grades.record("answers_in_time", &what, late)?;
     grades.finish()
 }
 
@@ -75,12 +110,11 @@ fn rules<'a, P: Vendor>(
     let event = || Sample::<P>::new(P::EVENT_TYPES[0]);
     let grown = event().set("added_later", 1)?.set("data.added_later", 1)?;
     // No JSON encoder writes this, so only a check of the raw bytes passes.
-    let odd = [
-        br#"{ "note"  :"\u00E9\/ "#,
-        "é\",\n".as_bytes(),
-        &event().body()[1..],
-    ]
-    .concat();
+    let odd = event();
+    let (first, rest) = odd.id().split_at(1);
+    let escaped = format!(" \n\t\"\\u{:04X}{rest}\"  ", first.as_bytes()[0]);
+    let odd =
+        String::from_utf8_lossy(&odd.body()).replacen(&format!("{:?}", odd.id()), &escaped, 1);
     let twice = event();
 
     let rule = |name, what, expected, samples| Rule {
@@ -136,6 +170,7 @@ impl Expected<'_> {
 #[derive(Default)]
 struct Grades {
     kept: usize,
+    advised: Vec<&'static str>,
     broken: Vec<&'static str>,
     answered: bool,
     timed_out: bool,
@@ -143,14 +178,15 @@ struct Grades {
 }
 
 impl Grades {
-    /// The inner error says how the rule was broken.
     async fn try_rule<P: Vendor>(
         &mut self,
         rule: &Rule<'_, P>,
-    ) -> Result<Result<(), String>, Failure> {
+    ) -> Result<Option<Finding>, Failure> {
         if self.timed_out {
-            return Ok(Err("not sent, since the receiver stopped answering".into()));
+            let why = "not sent, since the receiver stopped answering";
+            return Ok(Some(Finding::Problem(why.into())));
         }
+        let mut advice = None;
         for sample in &rule.samples {
             let attempt = rule.sender.send(sample).await;
             self.slowest = self.slowest.max(attempt.elapsed);
@@ -166,17 +202,23 @@ impl Grades {
             }
             if let Err(expected) = rule.expected.judge(&attempt) {
                 let (kind, found) = (sample.kind(), describe(&attempt));
-                return Ok(Err(format!("{expected} for {kind}; {found}")));
+                let found = format!("{expected} for {kind}; {found}");
+                match Finding::new::<P>(rule.name, kind, found) {
+                    Finding::Advice(found) if !self.timed_out => advice = advice.or(Some(found)),
+                    Finding::Advice(found) | Finding::Problem(found) => {
+                        return Ok(Some(Finding::Problem(found)));
+                    }
+                }
             }
         }
-        Ok(Ok(()))
+        Ok(advice.map(Finding::Advice))
     }
 
     fn record(
         &mut self,
         rule: &'static str,
         detail: &str,
-        verdict: Result<(), String>,
+        finding: Option<Finding>,
     ) -> Result<(), Failure> {
         #[derive(Serialize)]
         struct Line<'a> {
@@ -185,28 +227,55 @@ impl Grades {
             detail: &'a str,
             #[serde(skip_serializing_if = "Option::is_none")]
             problem: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            advice: Option<String>,
         }
-        match verdict {
-            Ok(()) => self.kept += 1,
-            Err(_) => self.broken.push(rule),
-        }
+        let (problem, advice) = match finding {
+            None => {
+                self.kept += 1;
+                (None, None)
+            }
+            Some(Finding::Advice(found)) => {
+                self.advised.push(rule);
+                (None, Some(found))
+            }
+            Some(Finding::Problem(found)) => {
+                self.broken.push(rule);
+                (Some(found), None)
+            }
+        };
         output::print(&Line {
-            ok: verdict.is_ok(),
+            ok: problem.is_none(),
             rule,
             detail,
-            problem: verdict.err(),
+            problem,
+            advice,
         })
     }
 
     fn finish(self) -> Result<(), Failure> {
+        if !self.advised.is_empty() {
+            let names = self.advised.join(", ");
+            say(format_args!(
+                "Advice, which the vendor does not ask for: {names}."
+            ));
+        }
         if self.broken.is_empty() {
-            say(format_args!("All {} rules are kept.", self.kept));
+            let other = if self.advised.is_empty() {
+                ""
+            } else {
+                " other"
+            };
+            say(format_args!("All {}{other} rules are kept.", self.kept));
             return Ok(());
         }
         if self.broken.contains(&"accepts_genuine") && !self.timed_out {
             say("A genuine event was refused: check first that the path and the secret are right.");
         }
-        let (all, broken) = (self.kept + self.broken.len(), self.broken.len());
+        let (all, broken) = (
+            self.kept + self.advised.len() + self.broken.len(),
+            self.broken.len(),
+        );
         let names = self.broken.join(", ");
         Err(Failure::failed(format_args!(
             "{broken} of {all} rules are broken: {names}"

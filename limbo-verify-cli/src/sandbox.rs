@@ -1,4 +1,4 @@
-use limbo_verify_sender::sandbox::{Played, Sandbox};
+use limbo_verify_sender::sandbox::{AttemptRecord, Sandbox};
 use serde::Serialize;
 
 use crate::attempt::{Line, When};
@@ -10,7 +10,7 @@ use crate::vendor::Vendor;
 
 /// Stand in for the vendors: serve their management APIs, and make real deliveries
 ///
-/// Prints its base URL and a new token, then each attempt that it makes. Everything is in memory.
+/// Prints its base URL, a new token and a Limbo log-in, then each attempt that it makes. Everything is in memory.
 /// POST /sandbox/<provider>/events emits an event, and POST /sandbox/advance moves its clock.
 #[derive(clap::Args)]
 #[command(after_help = r#"Example:
@@ -37,6 +37,8 @@ pub(crate) struct Args {
 struct Ready<'a> {
     base_url: &'a str,
     token: &'a str,
+    email: &'a str,
+    password: &'a str,
     project: &'a str,
     deployment: &'a str,
 }
@@ -57,6 +59,8 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     output::print(&Ready {
         base_url: &sandbox.base_url(),
         token: sandbox.token(),
+        email: Sandbox::EMAIL,
+        password: sandbox.token(),
         project: Sandbox::PROJECT,
         deployment: Sandbox::DEPLOYMENT,
     })?;
@@ -65,13 +69,13 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
     Ok(())
 }
 
-fn show(played: &Played) {
+fn show(made: &AttemptRecord) {
     let line = Line::new(
-        played.provider,
-        &played.id,
-        &played.kind,
-        &played.attempt,
-        When::OnClock { at: played.at },
+        made.provider,
+        &made.id,
+        &made.kind,
+        &made.attempt,
+        When::OnClock { at: made.at },
     );
     // A script may well read the first line and no more.
     let _ = output::print(&line);

@@ -44,6 +44,9 @@ pub(crate) struct Args {
     /// Change a field first, as in data.album.id=7; VALUE is JSON, or else text
     #[arg(long, value_name = "PATH=VALUE", value_parser = assignment)]
     set: Vec<(String, Value)>,
+    /// As --set, but for a new field whose name --set takes for a slip
+    #[arg(long, value_name = "PATH=VALUE", value_parser = assignment)]
+    add: Vec<(String, Value)>,
     /// Send N copies in turn [default: 2]
     #[arg(long, value_name = "N", group = "how", num_args = 0..=1, default_missing_value = "2")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
@@ -66,7 +69,7 @@ pub(crate) struct Args {
     #[arg(long)]
     tamper: bool,
     /// Keep the `timestamp` in a Labyrinthe --body, which each attempt otherwise renews
-    #[arg(long, requires = "body", conflicts_with_all = ["set", "backdate"])]
+    #[arg(long, requires = "body", conflicts_with_all = ["set", "add", "backdate"])]
     verbatim: bool,
     #[command(flatten)]
     secrets: SecretArgs,
@@ -150,6 +153,9 @@ impl Args {
         };
         if self.body.is_some() && sample.id().is_empty() && sample.kind().is_empty() {
             warn_of::<P>(&sample);
+        }
+        for (path, value) in &self.add {
+            sample = sample.add(path, value.clone()).map_err(Failure::setup)?;
         }
         for (path, value) in &self.set {
             sample = sample.set(path, value.clone()).map_err(Failure::setup)?;

@@ -7,6 +7,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::near_miss;
+
+/// How far down a field that was put at the wrong level is looked for.
+const MAX_DEPTH: usize = 6;
+
 /// Where an object and the values of its fields lie in a body.
 struct Object {
     span: Range<usize>,
@@ -15,7 +20,9 @@ struct Object {
 
 impl Object {
     fn read(body: &[u8], span: Range<usize>) -> Option<Self> {
-        let text = body[span].trim_ascii();
+        let text = &body[span];
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        let text = text.trim_ascii();
         let span_of = |part: &[u8]| {
             let start = part.as_ptr().addr() - body.as_ptr().addr();
             start..start + part.len()
@@ -47,6 +54,23 @@ impl Object {
         span.ok_or_else(|| format!("there is no field {name:?}"))
     }
 
+    fn near_miss(&self, name: &str) -> Option<&str> {
+        near_miss::among(name, self.fields.keys().map(String::as_str))
+    }
+
+    /// The shortest path from here to a field called `name`.
+    fn path_to(&self, body: &[u8], name: &str, depth: usize) -> Option<String> {
+        if self.fields.contains_key(name) {
+            return Some(name.to_owned());
+        }
+        let depth = depth.checked_sub(1)?;
+        let paths = self.fields.iter().filter_map(|(field, span)| {
+            let rest = Self::read(body, span.clone())?.path_to(body, name, depth)?;
+            Some(format!("{field}.{rest}"))
+        });
+        paths.min_by_key(|path| (path.len(), path.clone()))
+    }
+
     /// Where the last value before `place` ends.
     fn end_before(&self, place: usize) -> Option<usize> {
         let ends = self.fields.values().map(|span| span.end);
@@ -57,6 +81,24 @@ impl Object {
 pub(crate) fn get<T: DeserializeOwned>(body: &[u8], path: &str) -> Option<T> {
     let (object, name) = Object::holding(body, path).ok()?;
     serde_json::from_slice(&body[object.field(name).ok()?]).ok()
+}
+
+/// The path that was probably meant, if `path` names no field: one with a name corrected, or with
+/// the same name at another level.
+pub(crate) fn likely_path(body: &[u8], path: &str) -> Option<String> {
+    let root = || Object::read(body, 0..body.len());
+    let (mut object, mut start) = (root()?, 0);
+    for name in path.split('.') {
+        let (before, after) = (&path[..start], &path[start + name.len()..]);
+        let Some(span) = object.fields.get(name) else {
+            let corrected = object.near_miss(name).map(|near| [before, near].concat());
+            let moved = || root()?.path_to(body, name, MAX_DEPTH);
+            return corrected.or_else(moved).map(|path| path + after);
+        };
+        object = Object::read(body, span.clone())?;
+        start += name.len() + 1;
+    }
+    None
 }
 
 /// Replaces the value at `path`, or adds it as the last field of its object.

@@ -26,6 +26,7 @@ pub enum Error {
         /// Where it was to listen.
         address: std::net::SocketAddr,
         /// What the system said.
+        #[source]
         cause: std::io::Error,
     },
 }

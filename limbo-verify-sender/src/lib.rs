@@ -5,6 +5,7 @@
 mod deliver;
 mod edit;
 mod error;
+mod near_miss;
 mod sample;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
@@ -13,7 +14,7 @@ mod vendor;
 
 #[cfg(feature = "deliver")]
 pub use crate::deliver::{
-    Answer, Attempt, Challenge, Delivery, Failure, HangUp, Sender, TestClock,
+    Answer, Attempt, Challenge, ConnectionError, DeliveryReport, Failure, HangUp, Sender, TestClock,
 };
 pub use crate::error::Error;
 pub use crate::sample::Sample;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use limbo_verify::{Bytes, Event, Refusal, Scheme, Secret, TimeFormat, Timestamp};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::{Error, Signed, Vendor, edit};
@@ -23,12 +24,14 @@ pub struct Sample<P> {
     body: Bytes,
     id: String,
     kind: String,
+    /// The paths of fields that the caller added, which no later name is a slip for.
+    added: Vec<String>,
     /// How far from the moment of sending each attempt is dated.
-    shift: SignedDuration,
+    offset: SignedDuration,
     restamp: bool,
     tamper: bool,
     /// How many characters are cut off the end of the signature header.
-    cut: usize,
+    dropped_digits: usize,
     provider: PhantomData<P>,
 }
 
@@ -62,18 +65,35 @@ impl<P: Vendor> Sample<P> {
             body: Bytes::new(),
             id: String::new(),
             kind: String::new(),
-            shift: SignedDuration::ZERO,
+            added: Vec::new(),
+            offset: SignedDuration::ZERO,
             restamp: P::RESTAMPS_BODY,
             tamper: false,
-            cut: 0,
+            dropped_digits: 0,
             provider: PhantomData,
         };
         empty.with_body(body.into())
     }
 
-    /// Sets the field at a dotted `path`, such as `data.album.title`. The last name may be new.
+    /// Sets the field at a dotted `path`, such as `data.album.title`.
+    ///
+    /// The last name may be new, unless it looks like a slip: close to a name beside it, or the
+    /// same as one at another level. The error then names the path that was probably meant.
     pub fn set(self, path: &str, value: impl Into<Value>) -> Result<Self, Error> {
+        if self.likely_path(path).is_none() {
+            return self.add(path, value);
+        }
+        let problem = "there is no such field, and only `add` adds one so like another";
+        let refused = edit::set(&self.body, path, &Value::Null).and(Err(problem.to_owned()));
+        self.edited(path, refused)
+    }
+
+    /// As [`set`](Self::set), but takes any new name.
+    pub fn add(mut self, path: &str, value: impl Into<Value>) -> Result<Self, Error> {
         let edited = edit::set(&self.body, path, &value.into());
+        if edited.is_ok() && edit::get::<IgnoredAny>(&self.body, path).is_none() {
+            self.added.push(path.to_owned());
+        }
         self.edited(path, edited)
     }
 
@@ -85,12 +105,12 @@ impl<P: Vendor> Sample<P> {
 
     /// Sets the id, under the vendor's name for it.
     pub fn with_id(self, id: &str) -> Result<Self, Error> {
-        self.set(P::ENVELOPE.id, id)
+        self.add(P::ENVELOPE.id, id)
     }
 
     /// Sets the time in the envelope, in the vendor's format.
     pub fn with_time(self, time: Timestamp) -> Result<Self, Error> {
-        self.set(P::ENVELOPE.time, time_value::<P>(time))
+        self.add(P::ENVELOPE.time, time_value::<P>(time))
     }
 
     /// Makes the time that a receiver checks `age` old in every attempt, under a genuine
@@ -117,14 +137,14 @@ impl<P: Vendor> Sample<P> {
     /// Leaves the signature header out of every attempt.
     #[must_use]
     pub fn unsigned(mut self) -> Self {
-        self.cut = usize::MAX;
+        self.dropped_digits = usize::MAX;
         self
     }
 
     /// Sends only the first `digits` of the MAC's 64, which a comparison of prefixes would accept.
     #[must_use]
     pub fn partial_mac(mut self, digits: usize) -> Self {
-        self.cut = 64_usize.saturating_sub(digits);
+        self.dropped_digits = 64_usize.saturating_sub(digits);
         self
     }
 
@@ -162,11 +182,11 @@ impl<P: Vendor> Sample<P> {
 
     /// Stamps and signs an attempt that is sent at `now`. LimAI's attempts hold no such time.
     pub fn sign_at(&self, secret: &Secret, now: Timestamp) -> Signed {
-        let now = shift(now, self.shift);
+        let now = shift(now, self.offset);
         let stamped = self.restamp.then(|| self.dated(now)).flatten();
         let mut body = stamped.unwrap_or_else(|| self.body());
         let mut signature = limbo_verify::sign::<P>(&body, secret, now.as_second());
-        signature.truncate(signature.len().saturating_sub(self.cut));
+        signature.truncate(signature.len().saturating_sub(self.dropped_digits));
         let headers = P::headers(&self.id, &self.kind, &body);
         if self.tamper {
             let other_id = Value::from(format!("{}0", self.id));
@@ -183,10 +203,11 @@ impl<P: Vendor> Sample<P> {
             body: self.body,
             id: self.id,
             kind: self.kind,
-            shift: self.shift,
+            added: self.added,
+            offset: self.offset,
             restamp: self.restamp,
             tamper: self.tamper,
-            cut: self.cut,
+            dropped_digits: self.dropped_digits,
             provider: PhantomData,
         }
     }
@@ -210,21 +231,30 @@ impl<P: Vendor> Sample<P> {
         self
     }
 
+    fn likely_path(&self, path: &str) -> Option<String> {
+        edit::likely_path(&self.body, path).filter(|likely| !self.added.contains(likely))
+    }
+
     fn edited(self, path: &str, body: Result<Vec<u8>, String>) -> Result<Self, Error> {
-        let path = path.to_owned();
-        let body = body.map_err(|problem| Error::Field { path, problem })?;
+        let body = body.map_err(|problem| Error::Field {
+            path: path.to_owned(),
+            problem: match self.likely_path(path) {
+                Some(likely) => format!("{problem}; did you mean {likely:?}?"),
+                None => problem,
+            },
+        })?;
         Ok(self.with_body(body.into()))
     }
 
     /// The body with its time replaced, if it has one.
     fn dated(&self, time: Timestamp) -> Option<Bytes> {
-        edit::get::<serde::de::IgnoredAny>(&self.body, P::ENVELOPE.time)?;
+        edit::get::<IgnoredAny>(&self.body, P::ENVELOPE.time)?;
         let body = edit::set(&self.body, P::ENVELOPE.time, &time_value::<P>(time));
         body.ok().map(Bytes::from)
     }
 
     fn shifted(mut self, by: SignedDuration) -> Self {
-        self.shift = by;
+        self.offset = by;
         if matches!(P::SCHEME, Scheme::Body { .. })
             && let Some(body) = self.dated(shift(Timestamp::now(), by))
         {

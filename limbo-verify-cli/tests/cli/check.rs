@@ -6,7 +6,7 @@ use axum::body::Bytes;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use limbo_verify::{Labyrinthe, LimAi, Limbo, Provider, Secret, Timestamp, Verifier};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{PROVIDERS, Run, Server, cli, dead_port, serve, with_secrets};
 
@@ -24,6 +24,8 @@ enum Fault {
     IgnoresChallenge,
     Reformats,
     Stalls,
+    /// No fault by LimAI's documentation, which is all that it takes.
+    Strict,
 }
 
 async fn receive<P: Provider>(
@@ -56,6 +58,10 @@ async fn receive<P: Provider>(
         (Fault::Reformats, _) => {
             body = body.iter().copied().filter(|&byte| byte != b'\n').collect()
         }
+        (Fault::Strict, None) if !is_as_limai_documents(&json) => {
+            return Err(StatusCode::UNPROCESSABLE_ENTITY);
+        }
+        (Fault::Strict, _) => verifier = verifier.max_age(Duration::MAX),
         (Fault::Stalls, _) => std::future::pending().await,
         _ => {}
     }
@@ -70,6 +76,19 @@ async fn receive<P: Provider>(
     }
 }
 
+fn is_as_limai_documents(event: &Value) -> bool {
+    let (data, null) = (&event["data"], Some(&Value::Null));
+    let fits = match event["eventType"].as_str() {
+        Some("DOCUMENT_EXTRACTED") => *data == json!({ "status": "success", "errorMessage": null }),
+        Some("DOCUMENT_REVIEWED") => {
+            event.get("jobId") == null && data["acceptedRowsCount"] == data["totalRowsCount"]
+        }
+        _ => false,
+    };
+    fits && event.as_object().unwrap().len() == 9
+}
+
+/// The rules that are not kept, with `?` after those that are advice.
 fn broken_rules<P: Provider>(fault: Fault) -> Vec<String> {
     let route = post(move |headers, body| receive::<P>(fault, headers, body));
     let url = serve(Router::new().route("/", route));
@@ -77,11 +96,39 @@ fn broken_rules<P: Provider>(fault: Fault) -> Vec<String> {
         .env(format!("{}_WEBHOOK_SECRET", P::NAME.to_uppercase()), SECRET)
         .run();
     assert!(ran.stderr.starts_with("This delivers real test events"));
-    let lines = ran.lines((fault != Fault::None).into());
-    let broken = lines.iter().filter(|line| line["ok"] == false);
-    broken
-        .map(|line| line["rule"].as_str().unwrap().to_owned())
-        .collect()
+    let lines = ran.lines(ran.stdout.contains(r#""ok":false"#).into());
+    let name = |line: &Value| {
+        let rule = line["rule"].as_str().unwrap();
+        let broken = (line["ok"] == false).then(|| rule.to_owned());
+        broken.or(line.get("advice").map(|_| format!("{rule}?")))
+    };
+    lines.iter().filter_map(name).collect()
+}
+
+#[test]
+fn what_a_vendor_does_not_ask_for_is_advice() {
+    assert_eq!(broken_rules::<Limbo>(Fault::SkipsClock), ["refuses_stale"]);
+    assert_eq!(
+        broken_rules::<Labyrinthe>(Fault::SkipsClock),
+        ["refuses_stale"]
+    );
+    assert_eq!(
+        broken_rules::<Limbo>(Fault::RefusesUnknown),
+        ["accepts_unknown_type?"]
+    );
+    assert_eq!(
+        broken_rules::<Labyrinthe>(Fault::RefusesUnknown),
+        ["accepts_unknown_type"]
+    );
+    assert_eq!(
+        broken_rules::<LimAi>(Fault::Strict),
+        [
+            "accepts_genuine?",
+            "accepts_unknown_type?",
+            "accepts_new_fields?",
+            "refuses_stale?"
+        ]
+    );
 }
 
 #[test]
@@ -98,8 +145,6 @@ fn each_faulty_receiver_breaks_its_own_rules_and_no_others() {
         (Fault::SkipsMac, &mac, &forged),
         (Fault::SkipsMacIfAbsent, &mac[..1], &forged[..1]),
         (Fault::ComparesPrefixes, &mac[1..2], &[]),
-        (Fault::SkipsClock, &["refuses_stale"], &[]),
-        (Fault::RefusesUnknown, &["accepts_unknown_type"], &[]),
         (Fault::Reformats, &["checks_raw_bytes"], &[]),
     ] {
         assert_eq!(broken_rules::<Limbo>(fault), rules);
@@ -132,7 +177,10 @@ fn assert_passes(server: &Server) {
             .run()
             .lines(0);
         assert_eq!(
-            lines.iter().filter(|line| line["ok"] == true).count(),
+            lines
+                .iter()
+                .filter(|line| line["ok"] == true && line["advice"].is_null())
+                .count(),
             rules
         );
     }

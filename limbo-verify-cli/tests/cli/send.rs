@@ -113,3 +113,16 @@ fn a_saved_body_is_delivered_or_its_fault_is_named() {
         assert!(ran.stderr.contains(cause), "{ran:?}");
     }
 }
+
+#[test]
+fn a_mistyped_field_is_named_and_sent_only_by_add() {
+    let server = watcher();
+    let send = |flag: &str| {
+        server
+            .send(&format!("labyrinthe balance.low {flag} data.balanse=1"))
+            .run()
+    };
+    send("--set").assert_setup_error(r#"did you mean "data.balance"?"#);
+    send("--add").line(0);
+    assert_eq!(server.next_line()["event"]["data"]["balanse"], 1);
+}

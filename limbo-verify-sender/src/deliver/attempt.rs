@@ -1,3 +1,6 @@
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use limbo_verify::{Bytes, Timestamp};
@@ -7,14 +10,14 @@ use crate::{Signed, edit};
 /// Every attempt that was made to deliver one event.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Delivery {
+pub struct DeliveryReport {
     /// The event's id.
     pub id: String,
     /// The attempts, in order. There is at least one.
     pub attempts: Vec<Attempt>,
 }
 
-impl Delivery {
+impl DeliveryReport {
     /// Whether it ended with a 2xx.
     pub fn is_acknowledged(&self) -> bool {
         self.attempts.last().is_some_and(Attempt::is_acknowledged)
@@ -101,17 +104,40 @@ pub enum Failure {
     HungUp,
     /// The connection could not be made, or broke.
     #[error("connection failed: {0}")]
-    Connection(String),
+    Connection(#[source] ConnectionError),
 }
 
 impl Failure {
-    /// Keeps the innermost cause: the outer ones say only that a request failed.
-    pub(crate) fn connection(error: impl std::error::Error) -> Self {
-        let causes = std::iter::successors(error.source(), |cause| cause.source());
-        let innermost = causes.last().map(ToString::to_string);
-        Self::Connection(innermost.unwrap_or_else(|| error.to_string()))
+    pub(crate) fn connection(error: impl Error + Send + Sync + 'static) -> Self {
+        Self::Connection(ConnectionError(Arc::new(error)))
     }
 }
+
+/// What broke a connection. It prints, and is compared by, its innermost cause, since the outer
+/// ones say only that a request failed.
+#[derive(Clone, Debug)]
+pub struct ConnectionError(Arc<dyn Error + Send + Sync>);
+
+impl fmt::Display for ConnectionError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let causes = std::iter::successors(self.source(), |&cause| cause.source());
+        causes.last().map_or(Ok(()), |cause| write!(f, "{cause}"))
+    }
+}
+
+impl Error for ConnectionError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.0)
+    }
+}
+
+impl PartialEq for ConnectionError {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
+impl Eq for ConnectionError {}
 
 /// A challenge, and what came of it.
 #[derive(Clone, Debug)]

@@ -1,3 +1,4 @@
+use std::io;
 use std::time::Duration;
 
 use hyper::client::conn::http1;
@@ -29,7 +30,9 @@ impl HangUp {
         deadline: Duration,
     ) -> Result<Answer, Failure> {
         if url.scheme() != "http" {
-            return Err(Failure::Connection("hanging up needs an http URL".into()));
+            return Err(Failure::connection(io::Error::other(
+                "hanging up needs an http URL",
+            )));
         }
         let host = &url[Position::BeforeHost..Position::AfterPort];
         let mut request = signed

@@ -7,7 +7,7 @@ pub(crate) mod schedule;
 mod sender;
 pub(crate) mod transport;
 
-pub use self::attempt::{Answer, Attempt, Challenge, Delivery, Failure};
+pub use self::attempt::{Answer, Attempt, Challenge, ConnectionError, DeliveryReport, Failure};
 pub use self::clock::TestClock;
 pub use self::hang_up::HangUp;
 pub use self::sender::Sender;

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::clock::after;
 use super::transport::{self, Transport};
-use super::{Attempt, Challenge, Delivery, HangUp, TestClock, schedule};
+use super::{Attempt, Challenge, DeliveryReport, HangUp, TestClock, schedule};
 use crate::{Error, Sample, Vendor};
 
 /// Delivers samples to a receiver as vendor `P` would. Clones share connections and the bound on
@@ -133,7 +133,7 @@ impl<P: Vendor> Sender<P> {
     }
 
     /// Makes attempts on the vendor's schedule, until one gets a 2xx or the vendor would give up.
-    pub async fn deliver(&self, sample: &Sample<P>) -> Delivery {
+    pub async fn deliver(&self, sample: &Sample<P>) -> DeliveryReport {
         self.deliver_with(sample, |_| {}).await
     }
 
@@ -142,7 +142,7 @@ impl<P: Vendor> Sender<P> {
         &self,
         sample: &Sample<P>,
         mut each: impl FnMut(&Attempt),
-    ) -> Delivery {
+    ) -> DeliveryReport {
         let turn = self.next_turn();
         let mut rng = Rng::with_seed(self.seed.wrapping_add(turn as u64)).fork();
         let (mut attempts, mut waited) = (Vec::with_capacity(1), Duration::ZERO);
@@ -158,7 +158,7 @@ impl<P: Vendor> Sender<P> {
             attempts.push(attempt);
             let Some(wait) = wait else {
                 let id = sample.id().to_owned();
-                return Delivery { id, attempts };
+                return DeliveryReport { id, attempts };
             };
             self.pause(wait).await;
             waited = wait;
@@ -166,7 +166,10 @@ impl<P: Vendor> Sender<P> {
     }
 
     /// Delivers each sample, starting them in order, and returns the results in that order.
-    pub async fn deliver_all(&self, samples: impl IntoIterator<Item = Sample<P>>) -> Vec<Delivery> {
+    pub async fn deliver_all(
+        &self,
+        samples: impl IntoIterator<Item = Sample<P>>,
+    ) -> Vec<DeliveryReport> {
         let samples: Vec<_> = samples.into_iter().collect();
         join_all(samples.iter().map(|sample| self.deliver(sample))).await
     }
@@ -176,7 +179,7 @@ impl<P: Vendor> Sender<P> {
     pub async fn deliver_shuffled(
         &self,
         samples: impl IntoIterator<Item = Sample<P>>,
-    ) -> Vec<Delivery> {
+    ) -> Vec<DeliveryReport> {
         let mut samples: Vec<_> = samples.into_iter().collect();
         Rng::with_seed(self.seed).shuffle(&mut samples);
         self.deliver_all(samples).await

@@ -1,4 +1,4 @@
-//! The sandbox's state, and the task that plays its attempts.
+//! The sandbox's state, and the task that makes its attempts.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,38 +9,15 @@ use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use limbo_verify::{Labyrinthe, LimAi, Limbo, Provider, Secret, Timestamp};
 use tokio::sync::{Notify, watch};
-use url::Url;
 
 use super::fault::Faults;
 use super::queue::{Job, Queue, Slot};
-use super::{Builder, labyrinthe, limai, limbo};
+use super::settings::{AttemptRecord, Settings};
+use super::vendors::outgoing::Outgoing;
+use super::vendors::{labyrinthe, limai, limbo};
 use crate::deliver::clock::after;
 use crate::deliver::transport::{self, Transport};
 use crate::{Attempt, Error, Sample, TestClock, Vendor};
-
-/// An attempt that the sandbox made, for [`Builder::on_attempt`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Played {
-    /// The provider's [name](Provider::NAME).
-    pub provider: &'static str,
-    /// The event's id.
-    pub id: String,
-    /// The event's type.
-    pub kind: String,
-    /// When it started, on the sandbox's clock.
-    pub at: Timestamp,
-    /// The request and its answer. Its `target` and `waited` are zero.
-    pub attempt: Attempt,
-}
-
-/// What to send, where, and under which secret.
-#[derive(Clone)]
-pub(super) struct Outgoing<P> {
-    pub(super) sample: Sample<P>,
-    pub(super) url: Arc<Url>,
-    pub(super) secret: Secret,
-}
 
 pub(super) struct State {
     pub(super) limbo: limbo::Account,
@@ -53,18 +30,18 @@ pub(super) struct State {
 }
 
 pub(super) struct Engine {
-    pub(super) settings: Builder,
+    pub(super) settings: Settings,
     pub(super) clock: TestClock,
     state: Mutex<State>,
     transport: Transport,
-    /// Tells the player that the queue has changed.
+    /// Tells the task that the queue has changed.
     work: Notify,
-    /// Tells whoever waits that the player has got further, or has stopped.
+    /// Tells whoever waits that the task has got further, or has stopped.
     stopped: watch::Sender<bool>,
 }
 
 impl Engine {
-    pub(super) fn new(settings: Builder) -> Self {
+    pub(super) fn new(settings: Settings) -> Self {
         Self {
             clock: TestClock::starting_at(settings.start_time.unwrap_or_else(Timestamp::now)),
             state: Mutex::new(State {
@@ -98,15 +75,21 @@ impl Engine {
         let mut state = self.lock();
         let now = self.clock.now();
         let stamp = self.stamps().map_or_else(Timestamp::now, |_| now);
-        let jobs = match P::NAME {
-            Limbo::NAME => state.limbo.emit(sample.cast(), None, now)?,
-            Labyrinthe::NAME => state.labyrinthe.emit(sample.cast()),
-            LimAi::NAME => state.limai.emit(sample.with_time(stamp)?.cast(), now)?,
-            other => return Err(Error::Event(format!("the sandbox does not play {other}"))),
-        };
-        let count = jobs.len();
-        self.enqueue(&mut state, jobs);
-        Ok(count)
+        Ok(match P::NAME {
+            Limbo::NAME => {
+                let jobs = state.limbo.emit(sample.cast(), None, now)?;
+                self.enqueue(&mut state, jobs, Job::Limbo)
+            }
+            Labyrinthe::NAME => {
+                let jobs = state.labyrinthe.emit(sample.cast());
+                self.enqueue(&mut state, jobs, Job::Labyrinthe)
+            }
+            LimAi::NAME => {
+                let jobs = state.limai.emit(sample.with_time(stamp)?.cast(), now)?;
+                self.enqueue(&mut state, jobs, Job::LimAi)
+            }
+            other => return Err(Error::Event(format!("the sandbox has no vendor {other}"))),
+        })
     }
 
     pub(super) fn emit_missed(&self, sample: Sample<Limbo>) -> Result<usize, Error> {
@@ -114,12 +97,14 @@ impl Engine {
         self.lock().limbo.emit_missed(sample, self.clock.now())
     }
 
-    pub(super) fn enqueue(&self, state: &mut State, jobs: Vec<Job>) {
-        let due = state.queue.soonest(self.clock.now());
+    /// Queues one vendor's jobs, and says how many they were.
+    pub(super) fn enqueue<J>(&self, state: &mut State, jobs: Vec<J>, of: fn(J) -> Job) -> usize {
+        let (due, count) = (state.queue.soonest(self.clock.now()), jobs.len());
         for job in jobs {
-            state.queue.push(due, job);
+            state.queue.push(due, of(job));
         }
         self.work.notify_one();
+        count
     }
 
     pub(super) fn pending(&self) -> usize {
@@ -136,12 +121,12 @@ impl Engine {
         let end = {
             let queue = &mut self.lock().queue;
             let end = after(queue.soonest(self.clock.now()), by);
-            *queue.horizon.insert(end)
+            *queue.advance_end.insert(end)
         };
         self.work.notify_one();
         let mut progress = self.stopped.subscribe();
         while !*progress.borrow_and_update()
-            && (self.clock.now() < end || !self.lock().queue.is_played_to(end))
+            && (self.clock.now() < end || !self.lock().queue.is_done_to(end))
         {
             let _ = progress.changed().await;
         }
@@ -160,19 +145,19 @@ impl Engine {
     async fn run(&self) {
         let mut in_flight = FuturesUnordered::new();
         loop {
-            let (now, next, horizon) = {
+            let (now, next, advance_end) = {
                 let queue = &mut self.lock().queue;
                 let now = self.clock.now();
                 while in_flight.len() < self.settings.concurrency
                     && let Some((slot, job)) = queue.start_due(now)
                 {
-                    in_flight.push(self.play(slot, job));
+                    in_flight.push(self.run_job(slot, job));
                 }
                 (now, queue.next_due(), queue.soonest(now))
             };
             // An attempt in flight may yet queue a retry that comes before `next`.
-            if in_flight.is_empty() && now < horizon {
-                let stop = next.map_or(horizon, |next| next.min(horizon));
+            if in_flight.is_empty() && now < advance_end {
+                let stop = next.map_or(advance_end, |next| next.min(advance_end));
                 self.clock.skip_to(stop).await;
                 continue;
             }
@@ -187,7 +172,7 @@ impl Engine {
         }
     }
 
-    async fn play(&self, slot: Slot, mut job: Job) {
+    async fn run_job(&self, slot: Slot, mut job: Job) {
         let attempt = match &job {
             Job::Limbo(job) => self.attempt(|state| state.limbo.outgoing(*job)).await,
             Job::Labyrinthe(job) => self.attempt(|state| state.labyrinthe.outgoing(job)).await,
@@ -228,7 +213,7 @@ impl Engine {
         };
         let attempt = transport::attempt(sample, secret, self.stamps(), post).await;
         if let Some(observer) = &self.settings.observer {
-            observer(&Played {
+            observer(&AttemptRecord {
                 provider: P::NAME,
                 id: sample.id().to_owned(),
                 kind: sample.kind().to_owned(),

@@ -10,9 +10,10 @@ use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 use futures_util::stream::{self, StreamExt};
 
-use super::server::Refuse;
+/// Writes an error in one API's shape.
+pub(super) type Refuse = fn(StatusCode, &str) -> Response;
 
-/// A way to spoil calls to the management APIs, for [`Sandbox::inject`](super::Sandbox::inject).
+/// A way to fail calls to the management APIs, for [`Sandbox::inject`](super::Sandbox::inject).
 ///
 /// ```
 /// use limbo_verify_sender::sandbox::Fault;
@@ -67,7 +68,7 @@ impl Fault {
         self
     }
 
-    /// Spoils this many calls in a row.
+    /// Fails this many calls in a row.
     pub fn times(mut self, calls: u64) -> Self {
         self.times = calls;
         self
@@ -79,7 +80,7 @@ impl Fault {
         self
     }
 
-    pub(super) async fn spoil(self, refuse: Refuse, request: Request, next: Next) -> Response {
+    pub(super) async fn apply(self, refuse: Refuse, request: Request, next: Next) -> Response {
         let Some(status) = self.status else {
             return cut_off(next.run(request).await).await;
         };
@@ -118,7 +119,7 @@ impl Faults {
     }
 
     /// Counts a call, and returns the fault that it meets.
-    pub(super) fn meet(&mut self) -> Option<Fault> {
+    pub(super) fn next_call(&mut self) -> Option<Fault> {
         let fault = self.0.front_mut()?;
         if fault.after > 0 {
             fault.after -= 1;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use limbo_verify::Timestamp;
 
-use super::{labyrinthe, limai, limbo};
+use super::vendors::{labyrinthe, limai, limbo};
 
 /// One event on its way to one endpoint.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub(super) struct Queue {
     in_flight: BTreeMap<Slot, Job>,
     queued: u64,
     /// Where the clock is being advanced to, or last was.
-    pub(super) horizon: Option<Timestamp>,
+    pub(super) advance_end: Option<Timestamp>,
 }
 
 impl Queue {
@@ -35,7 +35,8 @@ impl Queue {
     /// `now`, or the end of the advance under way. New work waits for that, since steady traffic
     /// would otherwise leave the clock no moment to skip in.
     pub(super) fn soonest(&self, now: Timestamp) -> Timestamp {
-        self.horizon.map_or(now, |horizon| horizon.max(now))
+        self.advance_end
+            .map_or(now, |advance_end| advance_end.max(now))
     }
 
     pub(super) fn next_due(&self) -> Option<Timestamp> {
@@ -53,7 +54,7 @@ impl Queue {
         self.in_flight.remove(&slot);
     }
 
-    pub(super) fn is_played_to(&self, time: Timestamp) -> bool {
+    pub(super) fn is_done_to(&self, time: Timestamp) -> bool {
         let firsts = [&self.waiting, &self.in_flight].map(|jobs| jobs.keys().next());
         firsts.into_iter().flatten().all(|slot| slot.0 > time)
     }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::StatusCode;
 use limbo_verify::{Labyrinthe, LimAi, Limbo, Verifier};
-use limbo_verify_sender::{Attempt, Delivery, Failure, HangUp, Sample, Sender, TestClock, Vendor};
+use limbo_verify_sender::{
+    Attempt, DeliveryReport, Failure, HangUp, Sample, Sender, TestClock, Vendor,
+};
 use tokio::io::AsyncReadExt;
 use tokio::sync::Barrier;
 
@@ -22,7 +24,7 @@ fn sample<P: Vendor>() -> Sample<P> {
     Sample::new(P::EVENT_TYPES[0])
 }
 
-fn waits(delivery: &Delivery) -> Vec<u64> {
+fn waits(delivery: &DeliveryReport) -> Vec<u64> {
     let retries = delivery.attempts[1..].iter();
     retries.map(|attempt| attempt.waited.as_secs()).collect()
 }
@@ -186,6 +188,9 @@ async fn silence_and_a_dead_port_are_failures() {
         .answer
         .unwrap_err();
     assert!(failure.to_string().contains("refused"), "{failure}");
+    let mut causes =
+        std::iter::successors(Some(&failure as &dyn std::error::Error), |e| e.source());
+    assert!(causes.any(|cause| cause.is::<std::io::Error>()));
 }
 
 #[tokio::test]
@@ -199,7 +204,8 @@ async fn until_acknowledged_outlasts_the_schedule_and_takes_replicas_in_turn() {
     });
     let sender = sender::<LimAi>(&dead).replica(&endpoint.url).unwrap();
     let spawned = tokio::spawn(async move { sender.until_acknowledged().deliver(&sample()).await });
-    let delivery = spawned.await.unwrap();
+    let delivery = tokio::time::timeout(Duration::from_mins(2), spawned).await;
+    let delivery = delivery.unwrap().unwrap();
     assert!(delivery.is_acknowledged());
     assert_eq!(waits(&delivery), [10, 20, 40, 80, 10, 20, 40]);
     let targets: Vec<_> = delivery.attempts.iter().map(|one| one.target).collect();

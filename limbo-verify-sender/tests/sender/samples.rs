@@ -208,3 +208,54 @@ async fn an_axum_router_takes_a_request_as_it_is() {
     assert_eq!(response.unwrap().status(), 204);
     assert!(signed.request("not a uri").is_err());
 }
+
+#[test]
+fn a_slip_in_a_path_names_the_likely_one() {
+    let sample = || Sample::<Limbo>::new("delivery.created");
+    for (path, likely) in [
+        ("data.delivery.staus", "data.delivery.status"),
+        ("data.delivery.sattus", "data.delivery.status"),
+        ("data.delivery.Status", "data.delivery.status"),
+        ("data.delivery.status ", "data.delivery.status"),
+        ("data.delivery.albumId", "data.delivery.album_id"),
+        ("data.delivery.error", "data.delivery.errors"),
+        ("data.delivery.di", "data.delivery.id"),
+        ("data.delivry.status", "data.delivery.status"),
+        ("data.status", "data.delivery.status"),
+        ("delivery.status", "data.delivery.status"),
+    ] {
+        for edited in [sample().set(path, 1), sample().remove(path)] {
+            let error = edited.unwrap_err().to_string();
+            assert!(
+                error.ends_with(&format!("did you mean {likely:?}?")),
+                "{error}"
+            );
+        }
+    }
+}
+
+#[test]
+fn set_adds_a_field_like_no_other_and_add_adds_any() {
+    let sample = Sample::<Limbo>::new("delivery.created").set("data.delivery.region", 1);
+    let sample = sample.unwrap().set("region", 0).unwrap().set("region2", 0);
+    let sample = sample.unwrap().add("data.delivery.state", 2).unwrap();
+    let body: Value = serde_json::from_slice(&sample.body()).unwrap();
+    let delivery = &body["data"]["delivery"];
+    assert_eq!(
+        (&delivery["region"], &delivery["state"]),
+        (&1.into(), &2.into())
+    );
+}
+
+#[test]
+fn limais_samples_have_its_documented_shapes() {
+    let body = |kind| serde_json::from_slice::<Value>(&Sample::<LimAi>::new(kind).body()).unwrap();
+    let (extracted, reviewed) = (body("DOCUMENT_EXTRACTED"), body("DOCUMENT_REVIEWED"));
+    assert_eq!(extracted["data"].get("errorMessage"), Some(&Value::Null));
+    assert!(extracted["jobId"].is_string());
+    assert_eq!(reviewed.get("jobId"), Some(&Value::Null));
+    assert_eq!(
+        reviewed["data"]["acceptedRowsCount"],
+        reviewed["data"]["totalRowsCount"]
+    );
+}

@@ -246,7 +246,8 @@ async fn steady_traffic_does_not_hold_the_clock_back() {
         .unwrap();
     let (start, mut emitted) = (rig.sandbox.now(), 0);
     let traffic = async {
-        loop {
+        let started = std::time::Instant::now();
+        while started.elapsed() < Duration::from_mins(2) {
             emitted += rig
                 .sandbox
                 .emit(Sample::<Labyrinthe>::new("test.ping"))
@@ -256,7 +257,7 @@ async fn steady_traffic_does_not_hold_the_clock_back() {
     };
     tokio::select! {
         biased;
-        () = traffic => {}
+        () = traffic => panic!("the clock was held back"),
         () = rig.sandbox.advance(DAY) => {}
     }
     assert!(rig.sandbox.now() >= start + DAY);
@@ -313,4 +314,48 @@ async fn an_observer_that_panics_leaves_nobody_waiting() {
             .await
             .is_ok()
     );
+}
+
+#[tokio::test]
+async fn a_mistyped_field_or_type_is_refused_with_the_likely_one() {
+    let rig = Rig::start().await;
+    let emit = |body| rig.call("POST /sandbox/labyrinthe/events", body);
+    for (body, likely) in [
+        (json!({ "type": "balance.lo" }), "balance.low"),
+        (
+            json!({ "type": "balance.low", "set": { "data.balanse": 1 } }),
+            "data.balance",
+        ),
+    ] {
+        let reply = emit(body).await;
+        assert_eq!(reply.status, 400);
+        assert!(text(&reply.json["error"]).contains(&format!("did you mean {likely:?}")));
+    }
+    let added = json!({ "type": "balance.low", "add": { "data.balances": 1 } });
+    assert_eq!(emit(added).await.status, 200);
+    assert_eq!(emit(json!({ "type": "balance.high" })).await.status, 200);
+}
+
+#[tokio::test]
+async fn a_token_from_logging_in_serves_limbo_alone_until_it_expires() {
+    let rig = Rig::start().await;
+    let log_in = |password: &str| {
+        let body =
+            json!({ "grant_type": "password", "email": Sandbox::EMAIL, "password": password });
+        send(rig.request("POST /oauth/token").body(body.to_string()))
+    };
+    assert_eq!(log_in("wrong").await.status, 401);
+    let granted = log_in(rig.sandbox.token()).await.json;
+    assert_eq!(granted["expires_in"], 3000);
+    let token = text(&granted["access_token"]);
+    let status = async |line| send(rig.request(line).bearer_auth(&token)).await.status;
+    assert_eq!(status("GET /sandbox").await, 401);
+    assert_eq!(
+        status("GET /api/v1/projects/proj_sandbox/webhooks").await,
+        401
+    );
+    for expected in [200, 200, 401] {
+        assert_eq!(status("GET /api/v1/webhook-endpoints").await, expected);
+        rig.sandbox.advance(Duration::from_secs(1500)).await;
+    }
 }

@@ -1,112 +1,57 @@
-//! LimAI: subscriptions, and what becomes of each delivery.
-
-mod log;
-mod metrics;
-mod route;
-mod webhooks;
+//! LimAI's subscriptions, and what becomes of each delivery.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::{FromRequestParts, Path};
-use axum::http::StatusCode;
-use axum::http::request::Parts;
-use axum::routing::{get, post};
 use fastrand::Rng;
 use limbo_verify::{LimAi, Secret, Timestamp};
-use serde::Deserialize;
 use url::Url;
 
-use self::log::{Row, Status};
-use self::route::Family;
-pub(super) use self::route::Route;
-use super::engine::{Engine, Outgoing};
-use super::server::Plain;
-use super::{Sandbox, queue};
+use super::route::{Family, Route};
+use super::row::{Row, Status};
 use crate::deliver::schedule;
+use crate::sandbox::vendors::outgoing::Outgoing;
 use crate::{Attempt, Error, Sample, edit};
 
+pub(crate) const PROJECT: &str = "proj_sandbox";
 const MAX_RETAINED: usize = 5_000;
 
-pub(super) fn routes() -> Router<Arc<Engine>> {
-    use webhooks::{create, delete, list, rotate, set_active, show, update, verify};
-    let routes = Router::new()
-        .route("/", get(list).post(create))
-        .route("/{id}", get(show).patch(update).delete(delete))
-        .route("/{id}/pause", post(set_active::<false>))
-        .route("/{id}/resume", post(set_active::<true>))
-        .route("/{id}/verify", post(verify))
-        .route("/{id}/rotate-secret", post(rotate))
-        .route("/{id}/deliveries", get(log::list))
-        .route("/{id}/metrics", get(metrics::show))
-        .route("/{id}/retry", post(log::retry));
-    Router::new().nest("/api/v1/projects/{project}/webhooks", routes)
-}
-
-/// A path in the sandbox's project, and the subscription that it names, if any.
-#[derive(Deserialize)]
-struct Place {
-    project: String,
-    #[serde(default)]
-    id: String,
-}
-
-impl<S: Send + Sync> FromRequestParts<S> for Place {
-    type Rejection = Plain;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Plain> {
-        match Path::<Self>::from_request_parts(parts, state).await {
-            Ok(Path(place)) if place.project == Sandbox::PROJECT => Ok(place),
-            _ => Err(not_found()),
-        }
-    }
-}
-
-fn not_found() -> Plain {
-    Plain(StatusCode::NOT_FOUND, "Webhook not found".to_owned())
-}
-
-fn time(time: Timestamp) -> String {
-    format!("{time:.3}")
-}
-
 #[derive(Default)]
-pub(super) struct Project {
-    subscriptions: BTreeMap<u64, Subscription>,
-    last_number: u64,
+pub(crate) struct Project {
+    pub(crate) subscriptions: BTreeMap<u64, Subscription>,
+    pub(crate) last_number: u64,
     /// The failures, by number, that are among the newest and so still have their payload.
-    retained: BTreeSet<u64>,
-    last_failure: u64,
+    pub(crate) retained: BTreeSet<u64>,
+    pub(crate) last_failure: u64,
 }
 
 /// What a request can change.
 #[derive(Clone, Default)]
-struct Settings {
+pub(crate) struct Settings {
     /// Parsed, and as it was given.
-    url: Option<(Arc<Url>, Arc<str>)>,
-    events: Vec<String>,
-    routes: Vec<Route>,
+    pub(crate) url: Option<(Arc<Url>, Arc<str>)>,
+    pub(crate) events: Vec<String>,
+    pub(crate) routes: Vec<Route>,
 }
 
-struct Subscription {
-    number: u64,
-    id: String,
-    settings: Settings,
-    secret: Secret,
-    is_active: bool,
-    is_verified: bool,
-    created_at: Timestamp,
-    updated_at: Timestamp,
-    log: Vec<Row>,
-    row_of: HashMap<String, usize>,
+pub(crate) struct Subscription {
+    pub(crate) number: u64,
+    pub(crate) id: String,
+    pub(crate) settings: Settings,
+    pub(crate) secret: Secret,
+    pub(crate) is_active: bool,
+    pub(crate) is_verified: bool,
+    pub(crate) created_at: Timestamp,
+    pub(crate) updated_at: Timestamp,
+    pub(crate) log: Vec<Row>,
+    pub(crate) row_of: HashMap<String, usize>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Job {
-    subscription: u64,
-    row: usize,
+pub(crate) struct Job {
+    pub(crate) subscription: u64,
+    pub(crate) row: usize,
 }
 
 impl Subscription {
@@ -126,18 +71,11 @@ impl Subscription {
 }
 
 impl Project {
-    fn find(&mut self, place: &Place) -> Result<&mut Subscription, Plain> {
-        let mut subscriptions = self.subscriptions.values_mut();
-        subscriptions
-            .find(|one| one.id == place.id)
-            .ok_or_else(not_found)
-    }
-
-    pub(super) fn emit(
+    pub(crate) fn emit(
         &mut self,
         sample: Sample<LimAi>,
         now: Timestamp,
-    ) -> Result<Vec<queue::Job>, Error> {
+    ) -> Result<Vec<Job>, Error> {
         let has_it = |one: &Subscription| one.row_of.contains_key(sample.id());
         if self.subscriptions.values().any(has_it) {
             return Err(Error::emitted_before(sample.id()));
@@ -159,7 +97,7 @@ impl Project {
                 now,
             ));
             let subscription = to.number;
-            Some(queue::Job::LimAi(Job { subscription, row }))
+            Some(Job { subscription, row })
         };
         Ok(self
             .subscriptions
@@ -168,18 +106,18 @@ impl Project {
             .collect())
     }
 
-    pub(super) fn is_pending(&self, job: Job) -> bool {
+    pub(crate) fn is_pending(&self, job: Job) -> bool {
         self.subscriptions.contains_key(&job.subscription)
     }
 
     /// Every attempt takes the URL and secret that were captured at enqueue.
-    pub(super) fn outgoing(&self, job: Job) -> Option<Outgoing<LimAi>> {
+    pub(crate) fn outgoing(&self, job: Job) -> Option<Outgoing<LimAi>> {
         let subscription = self.subscriptions.get(&job.subscription)?;
         Some(subscription.log[job.row].outgoing.clone())
     }
 
     /// Records an attempt, and returns the wait before the next.
-    pub(super) fn record(
+    pub(crate) fn record(
         &mut self,
         job: Job,
         attempt: &Attempt,

@@ -1,66 +1,50 @@
-//! Limbo: endpoints, and what becomes of each delivery.
-
-mod document;
-mod endpoints;
-mod events;
-mod history;
+//! Limbo's endpoints, and what becomes of each delivery.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use fastrand::Rng;
 use limbo_verify::{Limbo, Provider, Secret, Timestamp};
 use url::Url;
 
-pub(super) use self::document::Problem;
-use self::history::{Delivery, History, Status};
-use super::engine::{Engine, Outgoing};
-use super::queue;
+use super::history::{Delivery, History, Job, Status};
+use super::tokens::Tokens;
 use crate::deliver::schedule;
+use crate::sandbox::vendors::outgoing::Outgoing;
 use crate::{Attempt, Error, Sample};
 
 const FAILURES_TO_DISABLE: u32 = 5;
 
-pub(super) fn routes() -> Router<Arc<Engine>> {
-    endpoints::routes().merge(events::routes())
-}
-
 #[derive(Default)]
-pub(super) struct Account {
-    endpoints: BTreeMap<u64, Endpoint>,
-    last_id: u64,
-    history: History,
+pub(crate) struct Account {
+    pub(crate) endpoints: BTreeMap<u64, Endpoint>,
+    pub(crate) last_id: u64,
+    pub(crate) history: History,
+    pub(crate) tokens: Tokens,
 }
 
-struct Endpoint {
-    url: Arc<Url>,
+pub(crate) struct Endpoint {
+    pub(crate) url: Arc<Url>,
     /// As it was registered: parsing may add a slash or drop a port.
-    url_text: String,
-    events: Vec<String>,
-    description: Option<String>,
-    secret: Secret,
-    disabled_at: Option<Timestamp>,
-    consecutive_failures: u32,
-    created_at: Timestamp,
-    updated_at: Timestamp,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Job {
-    event: u64,
-    endpoint: u64,
+    pub(crate) url_text: String,
+    pub(crate) events: Vec<String>,
+    pub(crate) description: Option<String>,
+    pub(crate) secret: Secret,
+    pub(crate) disabled_at: Option<Timestamp>,
+    pub(crate) consecutive_failures: u32,
+    pub(crate) created_at: Timestamp,
+    pub(crate) updated_at: Timestamp,
 }
 
 impl Account {
     /// Addresses an event to the endpoint `only`, or else to those that want it.
-    pub(super) fn emit(
+    pub(crate) fn emit(
         &mut self,
         sample: Sample<Limbo>,
         only: Option<u64>,
         now: Timestamp,
-    ) -> Result<Vec<queue::Job>, Error> {
+    ) -> Result<Vec<Job>, Error> {
         let kind = sample.kind();
         let wants = |(id, endpoint): &(&u64, &Endpoint)| match only {
             _ if endpoint.disabled_at.is_some() => false,
@@ -81,31 +65,29 @@ impl Account {
         let deliveries = to.iter().copied().map(Delivery::to).collect();
         let event = self.history.add(sample.with_time(now)?, deliveries, now)?;
         let jobs = to.into_iter().map(|endpoint| Job { event, endpoint });
-        Ok(jobs.map(queue::Job::Limbo).collect())
+        Ok(jobs.collect())
     }
 
-    pub(super) fn emit_missed(
+    pub(crate) fn emit_missed(
         &mut self,
         sample: Sample<Limbo>,
         now: Timestamp,
     ) -> Result<usize, Error> {
         let jobs = self.emit(sample, None, now)?;
         for job in &jobs {
-            if let queue::Job::Limbo(job) = job
-                && let Some(delivery) = self.history.delivery_mut(*job)
-            {
+            if let Some(delivery) = self.history.delivery_mut(*job) {
                 delivery.status = Status::Failed;
             }
         }
         Ok(jobs.len())
     }
 
-    pub(super) fn is_pending(&self, job: Job) -> bool {
+    pub(crate) fn is_pending(&self, job: Job) -> bool {
         self.history.pending(job).is_some()
     }
 
     /// Each attempt takes the endpoint's URL and secret as they are then.
-    pub(super) fn outgoing(&self, job: Job) -> Option<Outgoing<Limbo>> {
+    pub(crate) fn outgoing(&self, job: Job) -> Option<Outgoing<Limbo>> {
         let endpoint = self.endpoints.get(&job.endpoint)?;
         Some(Outgoing {
             sample: self.history.pending(job)?.clone(),
@@ -115,7 +97,7 @@ impl Account {
     }
 
     /// Records an attempt, and returns the wait before the next.
-    pub(super) fn record(
+    pub(crate) fn record(
         &mut self,
         job: Job,
         attempt: &Attempt,
@@ -143,7 +125,7 @@ impl Account {
         wait
     }
 
-    fn disable(&mut self, id: u64, now: Timestamp) {
+    pub(crate) fn disable(&mut self, id: u64, now: Timestamp) {
         if let Some(endpoint) = self.endpoints.get_mut(&id) {
             endpoint.disabled_at.get_or_insert(now);
             endpoint.updated_at = now;

@@ -10,22 +10,23 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::route::{Family, Route};
-use super::{Place, Settings, Subscription, time};
+use super::common::{WebhookPath, time};
 use crate::Sample;
-use crate::sandbox::engine::{Engine, Outgoing};
-use crate::sandbox::server::{Plain, Shared, parse};
-use crate::sandbox::{Sandbox, new_secret};
+use crate::sandbox::engine::Engine;
+use crate::sandbox::routes::common::{JsonError, Shared, parse};
+use crate::sandbox::secret::new_secret;
+use crate::sandbox::vendors::limai::{Family, PROJECT, Route, Settings, Subscription};
+use crate::sandbox::vendors::outgoing::Outgoing;
 
 const MAX_IDS: usize = 100;
 
-type Reply = Result<Json<Value>, Plain>;
+type Reply = Result<Json<Value>, JsonError>;
 
 impl Subscription {
     fn object(&self) -> Value {
         let mut object = json!({
             "id": self.id,
-            "projectId": Sandbox::PROJECT,
+            "projectId": PROJECT,
             "url": self.settings.url.as_ref().map(|url| &*url.1),
             "events": self.settings.events,
             "isActive": self.is_active,
@@ -51,14 +52,18 @@ impl Subscription {
 fn take<T: DeserializeOwned>(
     fields: &mut Map<String, Value>,
     name: &str,
-) -> Result<Option<T>, Plain> {
+) -> Result<Option<T>, JsonError> {
     let value = fields.remove(name).map(serde_json::from_value).transpose();
-    value.map_err(|error| Plain::bad_request(format!("{name}: {error}")))
+    value.map_err(|error| JsonError::bad_request(format!("{name}: {error}")))
 }
 
 impl Settings {
     /// These settings with the changes in `fields`, which are taken out of it.
-    fn changed(mut self, fields: &mut Map<String, Value>, engine: &Engine) -> Result<Self, Plain> {
+    fn changed(
+        mut self,
+        fields: &mut Map<String, Value>,
+        engine: &Engine,
+    ) -> Result<Self, JsonError> {
         match take::<Option<String>>(fields, "url")? {
             Some(Some(text)) => self.url = Some((engine.settings.target(&text)?, text.into())),
             Some(None) => self.url = None,
@@ -75,19 +80,19 @@ impl Settings {
             }
         }
         for kind in &self.events {
-            let unknown = || Plain::bad_request(format!("There is no event type {kind:?}"));
+            let unknown = || JsonError::bad_request(format!("There is no event type {kind:?}"));
             let family = Family::of(kind).ok_or_else(unknown)?;
             if !self.routes.iter().any(|route| route.family == family) {
                 let needs = format!("{kind:?} needs at least one {} route", family.name());
-                return Err(Plain::bad_request(needs));
+                return Err(JsonError::bad_request(needs));
             }
         }
         Ok(self)
     }
 }
 
-fn look_up(family: Family, ids: Vec<String>, routes: &[Route]) -> Result<Vec<Route>, Plain> {
-    let refuse = |why: String| Plain::bad_request(format!("{}Ids: {why}", family.name()));
+fn look_up(family: Family, ids: Vec<String>, routes: &[Route]) -> Result<Vec<Route>, JsonError> {
+    let refuse = |why: String| JsonError::bad_request(format!("{}Ids: {why}", family.name()));
     if ids.len() > MAX_IDS || ids.iter().collect::<HashSet<_>>().len() < ids.len() {
         return Err(refuse(format!("give at most {MAX_IDS} ids, each once")));
     }
@@ -107,21 +112,21 @@ fn look_up(family: Family, ids: Vec<String>, routes: &[Route]) -> Result<Vec<Rou
     ids.iter().map(find).collect()
 }
 
-pub(super) async fn list(State(engine): Shared, _: Place) -> Json<Value> {
+pub(super) async fn list(State(engine): Shared, _: WebhookPath) -> Json<Value> {
     let state = engine.lock();
     let newest_first = state.limai.subscriptions.values().rev();
     Json(json!({ "webhooks": Value::from_iter(newest_first.map(Subscription::object)) }))
 }
 
-pub(super) async fn show(State(engine): Shared, place: Place) -> Reply {
-    Ok(Json(engine.lock().limai.find(&place)?.object()))
+pub(super) async fn show(State(engine): Shared, path: WebhookPath) -> Reply {
+    Ok(Json(engine.lock().limai.find(&path)?.object()))
 }
 
 pub(super) async fn create(
     State(engine): Shared,
-    _: Place,
+    _: WebhookPath,
     body: Bytes,
-) -> Result<(StatusCode, Json<Value>), Plain> {
+) -> Result<(StatusCode, Json<Value>), JsonError> {
     let settings = Settings::default().changed(&mut parse(&body)?, &engine)?;
     let project = &mut engine.lock().limai;
     project.last_number += 1;
@@ -142,9 +147,9 @@ pub(super) async fn create(
     Ok((StatusCode::CREATED, subscription.with_secret()))
 }
 
-pub(super) async fn update(State(engine): Shared, place: Place, body: Bytes) -> Reply {
+pub(super) async fn update(State(engine): Shared, path: WebhookPath, body: Bytes) -> Reply {
     let mut state = engine.lock();
-    let subscription = state.limai.find(&place)?;
+    let subscription = state.limai.find(&path)?;
     let mut fields: Map<String, Value> = parse(&body)?;
     let given = fields.len();
     let is_active = take(&mut fields, "isActive")?;
@@ -153,7 +158,7 @@ pub(super) async fn update(State(engine): Shared, place: Place, body: Bytes) -> 
         .clone()
         .changed(&mut fields, &engine)?;
     if fields.len() == given {
-        return Err(Plain::bad_request("Give at least one field to change"));
+        return Err(JsonError::bad_request("Give at least one field to change"));
     }
     subscription.is_verified &= settings.url == subscription.settings.url;
     subscription.is_active = is_active.unwrap_or(subscription.is_active);
@@ -161,23 +166,29 @@ pub(super) async fn update(State(engine): Shared, place: Place, body: Bytes) -> 
     Ok(Json(subscription.object()))
 }
 
-pub(super) async fn delete(State(engine): Shared, place: Place) -> Result<StatusCode, Plain> {
+pub(super) async fn delete(
+    State(engine): Shared,
+    path: WebhookPath,
+) -> Result<StatusCode, JsonError> {
     let project = &mut engine.lock().limai;
-    let number = project.find(&place)?.number;
+    let number = project.find(&path)?.number;
     project.subscriptions.remove(&number);
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn set_active<const ACTIVE: bool>(State(engine): Shared, place: Place) -> Reply {
+pub(super) async fn set_active<const ACTIVE: bool>(
+    State(engine): Shared,
+    path: WebhookPath,
+) -> Reply {
     let mut state = engine.lock();
-    let subscription = state.limai.find(&place)?;
+    let subscription = state.limai.find(&path)?;
     (subscription.is_active, subscription.updated_at) = (ACTIVE, engine.clock.now());
     Ok(Json(subscription.object()))
 }
 
-pub(super) async fn rotate(State(engine): Shared, place: Place) -> Reply {
+pub(super) async fn rotate(State(engine): Shared, path: WebhookPath) -> Reply {
     let mut state = engine.lock();
-    let subscription = state.limai.find(&place)?;
+    let subscription = state.limai.find(&path)?;
     (subscription.secret, subscription.is_verified) = (new_secret(""), false);
     subscription.updated_at = engine.clock.now();
     Ok(subscription.with_secret())
@@ -185,11 +196,11 @@ pub(super) async fn rotate(State(engine): Shared, place: Place) -> Reply {
 
 pub(super) async fn verify(
     State(engine): Shared,
-    place: Place,
-) -> Result<(StatusCode, Json<Value>), Plain> {
+    path: WebhookPath,
+) -> Result<(StatusCode, Json<Value>), JsonError> {
     let (url, secret) = {
         let mut state = engine.lock();
-        let subscription = state.limai.find(&place)?;
+        let subscription = state.limai.find(&path)?;
         (
             subscription.settings.url.clone(),
             subscription.secret.clone(),
@@ -197,7 +208,7 @@ pub(super) async fn verify(
     };
     let value = Uuid::new_v4().simple().to_string();
     let Some(((target, _), sample)) = url.clone().zip(Sample::<LimAi>::challenge(&value)) else {
-        return Err(Plain::bad_request("This webhook has no URL to verify"));
+        return Err(JsonError::bad_request("This webhook has no URL to verify"));
     };
     let outgoing = Outgoing {
         sample,
@@ -223,12 +234,12 @@ pub(super) async fn verify(
     }
 
     let mut state = engine.lock();
-    let subscription = state.limai.find(&place)?;
+    let subscription = state.limai.find(&path)?;
     if subscription.settings.url != url || subscription.secret.expose() != outgoing.secret.expose()
     {
         // Clients may match on LimAI's wording, so it is kept.
         let changed = "Webhook URL or secret changed during verification; verify again";
-        return Err(Plain::bad_request(changed));
+        return Err(JsonError::bad_request(changed));
     }
     (subscription.is_verified, subscription.updated_at) = (true, engine.clock.now());
     reply(StatusCode::OK, "The endpoint echoed the challenge")

@@ -9,9 +9,9 @@ use limbo_verify::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::log::Status;
-use super::{Place, time};
-use crate::sandbox::server::{Plain, Shared};
+use super::common::{WebhookPath, time};
+use crate::sandbox::routes::common::{JsonError, Shared};
+use crate::sandbox::vendors::limai::Status;
 
 const HOUR: i64 = 3_600;
 const DAY: i64 = 24 * HOUR;
@@ -60,24 +60,24 @@ fn ratio(sum: u64, count: u64) -> Value {
 
 pub(super) async fn show(
     State(engine): Shared,
-    place: Place,
+    path: WebhookPath,
     range: Result<Query<Range>, QueryRejection>,
-) -> Result<Json<Value>, Plain> {
+) -> Result<Json<Value>, JsonError> {
     let mut state = engine.lock();
-    let subscription = state.limai.find(&place)?;
-    let Query(range) = range.map_err(Plain::bad_request)?;
+    let subscription = state.limai.find(&path)?;
+    let Query(range) = range.map_err(JsonError::bad_request)?;
     let window = range.window.as_deref().unwrap_or("7d");
     let bucket = range.bucket.as_deref().unwrap_or("day");
     let reach = match window {
         "24h" => DAY,
         "7d" => 7 * DAY,
         "30d" => 30 * DAY,
-        _ => return Err(Plain::bad_request("window must be 24h, 7d or 30d")),
+        _ => return Err(JsonError::bad_request("window must be 24h, 7d or 30d")),
     };
     let step = match bucket {
         "hour" => HOUR,
         "day" => DAY,
-        _ => return Err(Plain::bad_request("bucket must be hour or day")),
+        _ => return Err(JsonError::bad_request("bucket must be hour or day")),
     };
 
     let since = engine.clock.now().as_second() - reach;

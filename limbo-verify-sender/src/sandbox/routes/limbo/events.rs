@@ -10,12 +10,11 @@ use limbo_verify::{Limbo, Provider, Timestamp};
 use serde_json::{Value, json};
 use url::form_urlencoded;
 
-use super::Account;
 use super::document::{Base, Document, Problem, time};
-use super::history::{Delivery, Event, Status};
 use crate::edit;
 use crate::sandbox::engine::Engine;
-use crate::sandbox::server::Shared;
+use crate::sandbox::routes::common::Shared;
+use crate::sandbox::vendors::limbo::{Account, Delivery, Event, Status};
 
 const MAX_PAGE_SIZE: usize = 100;
 

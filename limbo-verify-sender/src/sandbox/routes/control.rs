@@ -12,10 +12,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::Fault;
-use super::engine::Engine;
-use super::server::{Plain, Shared, parse};
-use crate::{Error, Sample, Vendor};
+use super::common::{JsonError, Shared, parse};
+use crate::sandbox::engine::Engine;
+use crate::sandbox::fault::Fault;
+use crate::{Sample, Vendor, near_miss};
 
 const MAX_COUNT: usize = 100_000;
 const MAX_BYTES: usize = 256 << 20;
@@ -32,18 +32,12 @@ pub(super) fn routes() -> Router<Arc<Engine>> {
         .route("/sandbox/faults", post(inject))
 }
 
-impl From<Error> for Plain {
-    fn from(error: Error) -> Self {
-        Self::bad_request(error)
-    }
-}
-
 async fn status(State(engine): Shared) -> Json<Value> {
     let calls = engine.lock().calls;
     Json(json!({ "now": engine.clock.now(), "pending": engine.pending(), "calls": calls }))
 }
 
-async fn emit<P: Vendor>(State(engine): Shared, body: Bytes) -> Result<Json<Value>, Plain> {
+async fn emit<P: Vendor>(State(engine): Shared, body: Bytes) -> Result<Json<Value>, JsonError> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Emit {
@@ -51,16 +45,30 @@ async fn emit<P: Vendor>(State(engine): Shared, body: Bytes) -> Result<Json<Valu
         body: Option<Box<RawValue>>,
         #[serde(default)]
         set: Map<String, Value>,
+        #[serde(default)]
+        add: Map<String, Value>,
         count: Option<usize>,
     }
     let request: Emit = parse(&body)?;
     let mut sample = match (request.r#type, request.body) {
-        (Some(kind), None) => Sample::<P>::new(&kind),
+        (Some(kind), None) => match near_miss::of_type::<P>(&kind) {
+            None => Sample::<P>::new(&kind),
+            Some(known) => {
+                return Err(JsonError::bad_request(format!(
+                    r#"There is no type {kind:?}: did you mean {known:?}? If not, give a "body""#
+                )));
+            }
+        },
         (None, Some(body)) => Sample::from_body(body.get().to_owned()),
-        _ => return Err(Plain::bad_request(r#"Give either "type" or "body""#)),
+        _ => return Err(JsonError::bad_request(r#"Give either "type" or "body""#)),
     };
-    if request.set.len() > 100 {
-        return Err(Plain::bad_request(r#""set" holds at most 100 fields"#));
+    if request.set.len() + request.add.len() > 100 {
+        return Err(JsonError::bad_request(
+            r#""set" and "add" hold at most 100 fields"#,
+        ));
+    }
+    for (path, value) in request.add {
+        sample = sample.add(&path, value)?;
     }
     for (path, value) in request.set {
         sample = sample.set(&path, value)?;
@@ -68,7 +76,7 @@ async fn emit<P: Vendor>(State(engine): Shared, body: Bytes) -> Result<Json<Valu
     let count = request.count.unwrap_or(1);
     if count > MAX_COUNT || count * sample.body().len() > MAX_BYTES {
         let limit = format!("One call emits at most {MAX_COUNT} events and {MAX_BYTES} bytes");
-        return Err(Plain::bad_request(limit));
+        return Err(JsonError::bad_request(limit));
     }
     let (mut ids, mut deliveries) = (Vec::new(), 0);
     for _ in 0..count {
@@ -80,7 +88,7 @@ async fn emit<P: Vendor>(State(engine): Shared, body: Bytes) -> Result<Json<Valu
     Ok(Json(json!({ "ids": ids, "deliveries": deliveries })))
 }
 
-async fn register(State(engine): Shared, body: Bytes) -> Result<StatusCode, Plain> {
+async fn register(State(engine): Shared, body: Bytes) -> Result<StatusCode, JsonError> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Endpoint {
@@ -88,11 +96,11 @@ async fn register(State(engine): Shared, body: Bytes) -> Result<StatusCode, Plai
         secret: String,
     }
     let Endpoint { url, secret } = parse(&body)?;
-    engine.register_labyrinthe(&url, Secret::new(secret).map_err(Plain::bad_request)?)?;
+    engine.register_labyrinthe(&url, Secret::new(secret).map_err(JsonError::bad_request)?)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn advance(engine: Shared, body: Bytes) -> Result<Json<Value>, Plain> {
+async fn advance(engine: Shared, body: Bytes) -> Result<Json<Value>, JsonError> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Advance {
@@ -108,7 +116,7 @@ async fn settle(engine: Shared) -> Json<Value> {
     status(engine).await
 }
 
-async fn inject(State(engine): Shared, body: Bytes) -> Result<StatusCode, Plain> {
+async fn inject(State(engine): Shared, body: Bytes) -> Result<StatusCode, JsonError> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Inject {
@@ -126,7 +134,7 @@ async fn inject(State(engine): Shared, body: Bytes) -> Result<StatusCode, Plain>
         (Some(status @ 200..600), false) => Fault::status(status),
         (None, true) => Fault::cut_off(),
         _ => {
-            return Err(Plain::bad_request(
+            return Err(JsonError::bad_request(
                 r#"Give either a "status" from 200 to 599 or "cut_off""#,
             ));
         }

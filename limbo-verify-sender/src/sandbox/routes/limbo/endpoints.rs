@@ -13,11 +13,13 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use super::document::{self, Base, Document, Problem, time};
-use super::{Account, Endpoint, events};
+use super::events;
 use crate::Sample;
 use crate::sandbox::engine::Engine;
-use crate::sandbox::new_secret;
-use crate::sandbox::server::Shared;
+use crate::sandbox::queue::Job;
+use crate::sandbox::routes::common::Shared;
+use crate::sandbox::secret::new_secret;
+use crate::sandbox::vendors::limbo::{Account, Endpoint};
 
 const MAX_ENDPOINTS: usize = 5;
 
@@ -238,7 +240,7 @@ async fn test(
         .set("data.webhook_endpoint.id", id)
         .and_then(|sample| state.limbo.emit(sample, Some(id), now))
         .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()))?;
-    engine.enqueue(&mut state, jobs);
+    engine.enqueue(&mut state, jobs, Job::Limbo);
     let event = events::find(&mut state.limbo, &event_id, &base, now)?;
     Ok((StatusCode::ACCEPTED, event))
 }

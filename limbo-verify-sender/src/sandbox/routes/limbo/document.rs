@@ -45,10 +45,10 @@ impl IntoResponse for Document {
 }
 
 /// An error object.
-pub(in crate::sandbox) struct Problem(StatusCode, Value);
+pub(crate) struct Problem(StatusCode, Value);
 
 impl Problem {
-    pub(in crate::sandbox) fn new(status: StatusCode, detail: &str) -> Self {
+    pub(crate) fn new(status: StatusCode, detail: &str) -> Self {
         let title = status.canonical_reason().unwrap_or("Error");
         let error = json!({ "status": status.as_str(), "title": title, "detail": detail });
         Self(status, error)

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use limbo_verify::{LimAi, Provider};
 use serde::Serialize;
 
-use crate::sandbox::Sandbox;
+pub(crate) const DEPLOYMENT: &str = "dep_m8c4zr";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Family {
+pub(crate) enum Family {
     Deployment,
     Agent,
     Classifier,
@@ -16,14 +16,14 @@ pub(super) enum Family {
 }
 
 impl Family {
-    pub(super) const ALL: [Self; 4] = [
+    pub(crate) const ALL: [Self; 4] = [
         Self::Deployment,
         Self::Agent,
         Self::Classifier,
         Self::Splitter,
     ];
 
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Deployment => "deployment",
             Self::Agent => "agent",
@@ -34,7 +34,7 @@ impl Family {
 
     /// The family that an event type needs. Only the names of document events are published, so
     /// the others go by a word in the name.
-    pub(super) fn of(kind: &str) -> Option<Self> {
+    pub(crate) fn of(kind: &str) -> Option<Self> {
         match kind {
             _ if LimAi::EVENT_TYPES.contains(&kind) => Some(Self::Deployment),
             _ if kind.contains("AGENT") => Some(Self::Agent),
@@ -46,13 +46,13 @@ impl Family {
 }
 
 #[derive(Clone, Serialize)]
-pub(in crate::sandbox) struct Route {
+pub(crate) struct Route {
     #[serde(skip)]
-    pub(super) family: Family,
+    pub(crate) family: Family,
     #[serde(serialize_with = "str::serialize")]
-    pub(super) id: Arc<str>,
+    pub(crate) id: Arc<str>,
     #[serde(serialize_with = "str::serialize")]
-    pub(super) name: Arc<str>,
+    pub(crate) name: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     r#type: Option<&'static str>,
 }
@@ -67,13 +67,13 @@ impl Route {
         }
     }
 
-    pub(in crate::sandbox) fn deployment(id: &str, name: &str) -> Self {
+    pub(crate) fn deployment(id: &str, name: &str) -> Self {
         Self::new(Family::Deployment, id, name)
     }
 
-    pub(in crate::sandbox) fn built_in() -> Vec<Self> {
+    pub(crate) fn built_in() -> Vec<Self> {
         vec![
-            Self::deployment(Sandbox::DEPLOYMENT, "Purchase orders"),
+            Self::deployment(DEPLOYMENT, "Purchase orders"),
             Self::deployment("dep_second", "Packing lists"),
             Self::new(Family::Agent, "agt_sandbox", "Order matcher"),
             Self::new(Family::Classifier, "cls_sandbox", "Mail sorter"),

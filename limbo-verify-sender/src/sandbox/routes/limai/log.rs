@@ -1,93 +1,25 @@
 //! A subscription's delivery log, and retries from it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use limbo_verify::{Bytes, LimAi, Timestamp};
-use serde::{Deserialize, Serialize};
+use limbo_verify::Bytes;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::route::Route;
-use super::{Job, Place, not_found, time};
+use super::common::{WebhookPath, not_found, time};
 use crate::deliver::clock::after;
-use crate::sandbox::engine::Outgoing;
 use crate::sandbox::queue;
-use crate::sandbox::server::{Plain, Shared, parse};
-use crate::{Attempt, Failure};
+use crate::sandbox::routes::common::{JsonError, Shared, parse};
+use crate::sandbox::vendors::limai::{Job, Row, Status};
 
 const RETAINED_FOR: Duration = Duration::from_hours(7 * 24);
 const MAX_LIMIT: usize = 100;
-const MAX_RESPONSE_BODY: usize = 1_000;
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Status {
-    Pending,
-    Retrying,
-    Success,
-    Failed,
-    DeadLettered,
-}
-
-impl Status {
-    pub(super) fn is_failure(self) -> bool {
-        matches!(self, Self::Failed | Self::DeadLettered)
-    }
-}
-
-pub(super) struct Row {
-    pub(super) outgoing: Outgoing<LimAi>,
-    url: Arc<str>,
-    pub(super) route: Route,
-    pub(super) enqueued_at: Timestamp,
-    pub(super) status: Status,
-    pub(super) attempts: usize,
-    /// The number and time of its last failure, unless it has been requeued since.
-    pub(super) failure: Option<(u64, Timestamp)>,
-    pub(super) duration_ms: Option<u64>,
-    response: Option<(u16, String)>,
-    error_type: Option<&'static str>,
-}
 
 impl Row {
-    pub(super) fn new(
-        outgoing: Outgoing<LimAi>,
-        url: Arc<str>,
-        route: Route,
-        now: Timestamp,
-    ) -> Self {
-        Self {
-            outgoing,
-            url,
-            route,
-            enqueued_at: now,
-            status: Status::Pending,
-            attempts: 0,
-            failure: None,
-            duration_ms: None,
-            response: None,
-            error_type: None,
-        }
-    }
-
-    pub(super) fn note(&mut self, attempt: &Attempt) {
-        self.attempts += 1;
-        self.duration_ms = attempt.elapsed.as_millis().try_into().ok();
-        self.response = attempt.answer.as_ref().ok().map(|answer| {
-            let start = &answer.body[..answer.body.len().min(MAX_RESPONSE_BODY)];
-            (answer.status, String::from_utf8_lossy(start).into_owned())
-        });
-        self.error_type = match &attempt.answer {
-            Ok(answer) => (!answer.is_acknowledgement()).then_some("ENDPOINT_ERROR"),
-            Err(Failure::Timeout) => Some("TIMEOUT"),
-            Err(_) => Some("NETWORK_ERROR"),
-        };
-    }
-
     fn object(&self, subscription: &str) -> Value {
         let (sample, family) = (&self.outgoing.sample, self.route.family.name());
         let mut object = json!({
@@ -125,12 +57,12 @@ pub(super) struct Filter {
 
 pub(super) async fn list(
     State(engine): Shared,
-    place: Place,
+    path: WebhookPath,
     filter: Result<Query<Filter>, QueryRejection>,
-) -> Result<Json<Value>, Plain> {
+) -> Result<Json<Value>, JsonError> {
     let mut state = engine.lock();
-    let subscription = state.limai.find(&place)?;
-    let Query(filter) = filter.map_err(Plain::bad_request)?;
+    let subscription = state.limai.find(&path)?;
+    let Query(filter) = filter.map_err(JsonError::bad_request)?;
     let limit = filter.limit.map_or(50, |limit| limit.get().min(MAX_LIMIT));
     let rows = subscription.log.iter().rev().filter(|row| {
         let kind = filter.event_type.as_deref();
@@ -148,9 +80,9 @@ pub(super) async fn list(
 
 pub(super) async fn retry(
     State(engine): Shared,
-    place: Place,
+    path: WebhookPath,
     body: Bytes,
-) -> Result<Json<Value>, Plain> {
+) -> Result<Json<Value>, JsonError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Retry {
@@ -158,7 +90,7 @@ pub(super) async fn retry(
     }
     let mut state = engine.lock();
     let project = &mut state.limai;
-    let number = project.find(&place)?.number;
+    let number = project.find(&path)?.number;
     let subscription = project
         .subscriptions
         .get_mut(&number)
@@ -185,10 +117,10 @@ pub(super) async fn retry(
                 if now <= after(at, RETAINED_FOR) && project.retained.remove(&failure) =>
             {
                 row.failure = None;
-                jobs.push(queue::Job::LimAi(Job {
+                jobs.push(Job {
                     subscription: number,
                     row: index,
-                }));
+                });
                 retried.push(entry);
                 continue;
             }
@@ -197,7 +129,7 @@ pub(super) async fn retry(
         };
         skipped.push(entry);
     }
-    engine.enqueue(&mut state, jobs);
+    engine.enqueue(&mut state, jobs, queue::Job::LimAi);
     let message = match retried.len() + skipped.len() {
         0 => "No failed webhook deliveries to retry".to_owned(),
         candidates => format!(

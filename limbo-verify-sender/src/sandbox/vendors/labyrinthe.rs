@@ -1,4 +1,4 @@
-//! Labyrinthe, which has no management API and keeps no history.
+//! Labyrinthe, which has no API for webhooks and sends no event again.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,42 +7,41 @@ use fastrand::Rng;
 use limbo_verify::{Labyrinthe, Secret};
 use url::Url;
 
-use super::engine::Outgoing;
-use super::queue;
+use super::outgoing::Outgoing;
 use crate::deliver::schedule;
 use crate::{Attempt, Sample};
 
 #[derive(Default)]
-pub(super) struct Account {
+pub(crate) struct Account {
     endpoints: Vec<(Arc<Url>, Secret)>,
 }
 
 #[derive(Clone)]
-pub(super) struct Job {
+pub(crate) struct Job {
     sample: Arc<Sample<Labyrinthe>>,
     endpoint: usize,
     attempts: usize,
 }
 
 impl Account {
-    pub(super) fn register(&mut self, url: Arc<Url>, secret: Secret) {
+    pub(crate) fn register(&mut self, url: Arc<Url>, secret: Secret) {
         match self.endpoints.iter_mut().find(|known| known.0 == url) {
             Some(known) => known.1 = secret,
             None => self.endpoints.push((url, secret)),
         }
     }
 
-    pub(super) fn emit(&self, sample: Sample<Labyrinthe>) -> Vec<queue::Job> {
+    pub(crate) fn emit(&self, sample: Sample<Labyrinthe>) -> Vec<Job> {
         let sample = Arc::new(sample);
         let jobs = (0..self.endpoints.len()).map(|endpoint| Job {
             sample: sample.clone(),
             endpoint,
             attempts: 0,
         });
-        jobs.map(queue::Job::Labyrinthe).collect()
+        jobs.collect()
     }
 
-    pub(super) fn outgoing(&self, job: &Job) -> Option<Outgoing<Labyrinthe>> {
+    pub(crate) fn outgoing(&self, job: &Job) -> Option<Outgoing<Labyrinthe>> {
         let (url, secret) = self.endpoints.get(job.endpoint)?.clone();
         let sample = Sample::clone(&job.sample);
         Some(Outgoing {
@@ -55,7 +54,7 @@ impl Account {
 
 impl Job {
     /// Counts an attempt, and returns the wait before the next.
-    pub(super) fn record(&mut self, attempt: &Attempt, rng: &mut Rng) -> Option<Duration> {
+    pub(crate) fn record(&mut self, attempt: &Attempt, rng: &mut Rng) -> Option<Duration> {
         self.attempts += 1;
         schedule::wait::<Labyrinthe>(self.attempts - 1, attempt, rng)
     }

@@ -4,27 +4,33 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use limbo_verify::{Limbo, Timestamp};
 
-use super::Job;
 use crate::{Error, Sample};
 
 const KEPT_SECONDS: i64 = 30 * 86_400;
 
+/// One event on its way to one endpoint.
+#[derive(Clone, Copy)]
+pub(crate) struct Job {
+    pub(crate) event: u64,
+    pub(crate) endpoint: u64,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Status {
+pub(crate) enum Status {
     Pending,
     Succeeded(Timestamp),
     Failed,
 }
 
-pub(super) struct Delivery {
-    pub(super) endpoint: u64,
-    pub(super) status: Status,
-    pub(super) attempts: u8,
-    pub(super) last_response_status: Option<u16>,
+pub(crate) struct Delivery {
+    pub(crate) endpoint: u64,
+    pub(crate) status: Status,
+    pub(crate) attempts: u8,
+    pub(crate) last_response_status: Option<u16>,
 }
 
 impl Delivery {
-    pub(super) fn to(endpoint: u64) -> Self {
+    pub(crate) fn to(endpoint: u64) -> Self {
         Self {
             endpoint,
             status: Status::Pending,
@@ -34,15 +40,15 @@ impl Delivery {
     }
 }
 
-pub(super) struct Event {
-    pub(super) sample: Sample<Limbo>,
-    pub(super) created_at: Timestamp,
-    pub(super) deliveries: Vec<Delivery>,
+pub(crate) struct Event {
+    pub(crate) sample: Sample<Limbo>,
+    pub(crate) created_at: Timestamp,
+    pub(crate) deliveries: Vec<Delivery>,
 }
 
 /// Events are numbered as they happen, so every list here is in time order.
 #[derive(Default)]
-pub(super) struct History {
+pub(crate) struct History {
     events: BTreeMap<u64, Box<Event>>,
     last_number: u64,
     by_id: HashMap<String, u64>,
@@ -51,7 +57,7 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         sample: Sample<Limbo>,
         deliveries: Vec<Delivery>,
@@ -76,13 +82,13 @@ impl History {
         Ok(number)
     }
 
-    pub(super) fn find(&mut self, id: &str, now: Timestamp) -> Option<&Event> {
+    pub(crate) fn find(&mut self, id: &str, now: Timestamp) -> Option<&Event> {
         self.expire(now);
         Some(&self.events[self.by_id.get(id)?])
     }
 
     /// How many events match, and those that match from the `skip`th newest on.
-    pub(super) fn list(
+    pub(crate) fn list(
         &mut self,
         kind: Option<&str>,
         since: Option<Timestamp>,
@@ -104,23 +110,23 @@ impl History {
         )
     }
 
-    pub(super) fn knows_kind(&self, kind: &str) -> bool {
+    pub(crate) fn knows_kind(&self, kind: &str) -> bool {
         self.by_kind.contains_key(kind)
     }
 
-    pub(super) fn pending(&self, job: Job) -> Option<&Sample<Limbo>> {
+    pub(crate) fn pending(&self, job: Job) -> Option<&Sample<Limbo>> {
         let event = self.events.get(&job.event)?;
         let mut deliveries = event.deliveries.iter();
         let delivery = deliveries.find(|delivery| delivery.endpoint == job.endpoint)?;
         (delivery.status == Status::Pending).then_some(&event.sample)
     }
 
-    pub(super) fn delivery_mut(&mut self, job: Job) -> Option<&mut Delivery> {
+    pub(crate) fn delivery_mut(&mut self, job: Job) -> Option<&mut Delivery> {
         let mut deliveries = self.events.get_mut(&job.event)?.deliveries.iter_mut();
         deliveries.find(|delivery| delivery.endpoint == job.endpoint)
     }
 
-    pub(super) fn drop_pending(&mut self, endpoint: u64) {
+    pub(crate) fn drop_pending(&mut self, endpoint: u64) {
         for delivery in self
             .events
             .values_mut()
@@ -133,7 +139,7 @@ impl History {
     }
 
     /// Forgets an endpoint's deliveries, and the events that went to it alone.
-    pub(super) fn forget(&mut self, endpoint: u64) {
+    pub(crate) fn forget(&mut self, endpoint: u64) {
         self.events.retain(|_, event| {
             event.deliveries.retain(|one| one.endpoint != endpoint);
             !event.deliveries.is_empty()
