@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,6 +22,9 @@ pub enum Error {
     /// The API answered with a status other than 2xx.
     #[error(transparent)]
     Api(ApiError),
+    /// The [`TokenSource`](crate::TokenSource) failed, so the call was not carried out.
+    #[error("cannot get an API token: {0}")]
+    NoToken(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// No whole answer came.
     #[error("{}: {cause}", if *connected { "no whole answer came" } else { "cannot connect" })]
     #[non_exhaustive]
@@ -28,6 +33,8 @@ pub enum Error {
         connected: bool,
         /// What went wrong, from the outermost cause inwards.
         cause: String,
+        /// The HTTP client's error, less the URL.
+        source: Box<dyn std::error::Error + Send + Sync>,
     },
     /// The API answered 2xx with a body that is not what it documents.
     #[error("the API's answer cannot be read: {0}")]
@@ -49,6 +56,18 @@ pub enum Error {
         /// What it said last.
         last: String,
     },
+    /// A secret that was added to the key file did not reach a replica, so a new one would not.
+    #[error(
+        "a change to the key file {path:?} does not reach the receiver: {source}; the receiver \
+         must reread that file, and a container must mount its folder, not the file alone"
+    )]
+    #[non_exhaustive]
+    KeyFileNotFollowed {
+        /// The file.
+        path: PathBuf,
+        /// The replica's [`NotAccepted`](Self::NotAccepted).
+        source: Box<Error>,
+    },
     /// A key file cannot be read or replaced. It has lost no secret.
     #[error("cannot add a secret to the key file {path:?}: {cause}")]
     #[non_exhaustive]
@@ -56,11 +75,12 @@ pub enum Error {
         /// The file.
         path: PathBuf,
         /// What went wrong.
+        #[source]
         cause: std::io::Error,
     },
     /// The temporary file that holds a long list of missed events failed.
     #[error("cannot keep the missed events in a temporary file: {0}")]
-    Spool(std::io::Error),
+    Spool(#[source] std::io::Error),
 }
 
 impl Error {
@@ -78,7 +98,7 @@ impl Error {
     /// vendor may be signing with a secret that nobody has seen.
     pub fn may_have_taken_effect(&self) -> bool {
         match self {
-            Self::Api(error) => error.status >= 500,
+            Self::Api(error) => !error.had_no_effect,
             Self::Transport { connected, .. } => *connected,
             Self::Decode(_) => true,
             _ => false,
@@ -86,7 +106,16 @@ impl Error {
     }
 
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Transport { .. }) || matches!(self.status(), Some(408 | 429 | 500..))
+        let error = self.or_login_error();
+        matches!(error, Self::Transport { .. }) || matches!(error.status(), Some(408 | 429 | 500..))
+    }
+
+    /// What the log-in failed with, if that is why there was no token.
+    pub(crate) fn or_login_error(&self) -> &Self {
+        match self {
+            Self::NoToken(cause) => cause.downcast_ref().unwrap_or(self),
+            _ => self,
+        }
     }
 
     pub(crate) fn invalid(what: impl Into<String>, problem: impl Into<String>) -> Self {
@@ -109,6 +138,7 @@ impl Error {
         Self::Transport {
             connected: !error.is_connect() && !error.is_builder(),
             cause: causes.join(": "),
+            source: error.into(),
         }
     }
 }
@@ -123,6 +153,15 @@ pub struct ApiError {
     pub problems: Vec<Problem>,
     /// The wait that `Retry-After` asked for.
     pub retry_after: Option<Duration>,
+    /// Replaces what is usually said of this status.
+    pub(crate) advice: Option<&'static str>,
+    pub(crate) had_no_effect: bool,
+}
+
+impl ApiError {
+    pub(crate) fn advising(self, advice: Option<&'static str>) -> Self {
+        Self { advice, ..self }
+    }
 }
 
 /// One thing that a vendor found wrong. LimAI gives only a `detail`.
@@ -158,9 +197,12 @@ impl fmt::Display for ApiError {
         if self.problems.is_empty() {
             f.write_str(" with no error in the vendor's form")?;
         }
+        if let Some(advice) = self.advice {
+            return write!(f, "; {advice}");
+        }
         match self.status {
             300..=399 => f.write_str("; redirects are not followed, so give the final base URL"),
-            401 => f.write_str("; check the API token"),
+            401 => f.write_str("; check the API token, which may have expired"),
             403 => f.write_str("; the token's role or scope does not allow this"),
             404 => f.write_str("; check the ids, and that the base URL ends in /api/v1"),
             _ => self.retry_after.map_or(Ok(()), |wait| {

@@ -12,7 +12,7 @@ pub mod limbo;
 
 pub use limbo_verify;
 
-pub use crate::api::{Api, ApiToken, Issued};
+pub use crate::api::{Api, ApiToken, Issued, TokenSource};
 pub use crate::error::{ApiError, Error, Problem};
 pub use crate::receiver_url::ReceiverUrl;
 pub use crate::rotation::{KeyFile, Replicas};

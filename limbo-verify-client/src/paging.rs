@@ -24,7 +24,7 @@ pub(crate) struct Page<T> {
 
 pub(crate) trait List: Send {
     type Row: Send;
-    type Key: Hash + Eq + Send;
+    type Identity: Hash + Eq + Send;
 
     /// A page that holds the row at `position`, if there is one.
     fn page(
@@ -32,7 +32,7 @@ pub(crate) trait List: Send {
         position: u64,
     ) -> impl Future<Output = Result<Page<Self::Row>, Error>> + Send;
 
-    fn key(row: &Self::Row) -> Self::Key;
+    fn identity(row: &Self::Row) -> Self::Identity;
 }
 
 /// Every row that is in the list from the first read to the last, once, newest first.
@@ -46,7 +46,7 @@ pub(crate) fn rows<L: List>(list: L) -> impl Stream<Item = Result<L::Row, Error>
             .page(cursor.next.saturating_sub(cursor.overlap))
             .await?;
         let mut rows = cursor.advance(page)?;
-        rows.retain(|row| seen.insert(L::key(row)));
+        rows.retain(|row| seen.insert(L::identity(row)));
         let rows = stream::iter(rows.into_iter().map(Ok));
         Ok::<_, Error>(Some((rows, (list, cursor, seen))))
     });

@@ -1,8 +1,10 @@
 //! What every management command shares: the API's address, times, and lists on stdout.
 
+use std::env::VarError;
+
 use futures_util::{Stream, TryStreamExt};
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
-use limbo_verify_client::{Api, ApiToken, Error, limai, limbo};
+use limbo_verify_client::{Api, ApiToken, Error, TokenSource, limai, limbo};
 use serde::Serialize;
 
 use crate::event_line::push_on_one_line;
@@ -21,8 +23,28 @@ impl LimboApi {
     pub(super) fn client(&self) -> Result<limbo::Client, Failure> {
         let missing = || Failure::setup("give --base-url: Limbo's API has no default address");
         let base_url = self.base_url.as_deref().ok_or_else(missing)?;
-        let token = ApiToken::from_env("LIMBO_API_TOKEN")?;
-        Ok(limbo::Client::new(Api::new(base_url, token)?))
+        Ok(limbo::Client::new(Api::new(base_url, limbo_tokens()?)?))
+    }
+}
+
+/// A log-in comes before a token, since it outlasts one.
+fn limbo_tokens() -> Result<TokenSource, Failure> {
+    let read = |name| match std::env::var(name) {
+        Err(VarError::NotUnicode(_)) => Err(Failure::setup(format_args!("{name} is not UTF-8"))),
+        text => Ok(text.ok().filter(|text| !text.is_empty())),
+    };
+    let (email, password) = (read("LIMBO_API_EMAIL")?, read("LIMBO_API_PASSWORD")?);
+    match (email, password) {
+        (Some(email), Some(password)) => Ok(TokenSource::limbo_login(&email, &password)?),
+        (None, None) => match ApiToken::from_env("LIMBO_API_TOKEN") {
+            Ok(token) => Ok(token.into()),
+            Err(error) => Err(Failure::setup(format_args!(
+                "{error}; to log in instead, set LIMBO_API_EMAIL and LIMBO_API_PASSWORD"
+            ))),
+        },
+        _ => Err(Failure::setup(
+            "set both LIMBO_API_EMAIL and LIMBO_API_PASSWORD, or neither",
+        )),
     }
 }
 
@@ -53,7 +75,10 @@ pub(super) struct NoApi {
 
 impl NoApi {
     pub(super) fn failure(&self) -> Failure {
-        Failure::setup("Labyrinthe documents no management API and keeps no history of events")
+        Failure::setup(
+            "Labyrinthe has no management API for webhooks and cannot send an event again: after \
+             an outage, read statuses from its GET /sms and the balance from GET /balance",
+        )
     }
 }
 

@@ -19,7 +19,7 @@ use crate::vendor::Vendor;
 /// Recover the events that a receiver missed during an outage
 ///
 /// Prints a line for each event that is left unfinished, then a summary. It is safe to interrupt,
-/// and to run again. The token comes from LIMBO_API_TOKEN or LIMAI_API_TOKEN.
+/// and to run again. Credentials are as for `endpoints`.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -150,11 +150,19 @@ async fn limai(args: LimAiArgs) -> Result<(), Failure> {
     let client = args.api.client()?;
     let missed = listing(client.missed(&args.endpoint, args.since)).await?;
     let count = missed.deliveries().len();
+    let (delivering, gaps) = (missed.webhook().is_receiving(), missed.gaps().to_vec());
+    for gap in &gaps {
+        say(format_args!("warning: {gap}"));
+    }
     warn_if_stopped(Some(missed.webhook()));
-    let delivering = missed.webhook().is_active && missed.webhook().is_verified;
     if args.dry_run {
         missed.deliveries().iter().try_for_each(print)?;
-        return print(&json!({ "dry_run": true, "missed": count, "delivering": delivering }));
+        return print(&json!({
+            "dry_run": true,
+            "missed": count,
+            "delivering": delivering,
+            "gaps": gaps,
+        }));
     }
 
     let report = missed.on_progress(bar(count)).requeue().await;
@@ -169,6 +177,7 @@ async fn limai(args: LimAiArgs) -> Result<(), Failure> {
         "payload_gone": gone,
         "delivering": delivering,
         "not_tried": report.not_tried,
+        "gaps": gaps,
     }))?;
     if gone > 0 {
         say(format_args!(

@@ -148,9 +148,9 @@ pub(super) async fn run(Args { api, action }: Args) -> Result<(), Failure> {
         Action::List => client.webhooks().await?.iter().try_for_each(print),
         Action::Get(Id { id }) => show(&client.webhook(&id).await?),
         Action::Create { fields, new_secret } => {
-            let keeper = new_secret.for_create()?;
+            let destination = new_secret.for_create()?;
             let if_lost = "if `list` shows that it was created all the same, `rotate` it";
-            keeper.keep(client.create(&fields.into()).await, if_lost)?;
+            destination.keep(client.create(&fields.into()).await, if_lost)?;
             say(format_args!(
                 "Deploy the secret, then run `verify`: {STOPPED}."
             ));

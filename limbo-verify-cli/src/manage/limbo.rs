@@ -11,7 +11,7 @@ use crate::failure::Failure;
 use crate::output::say;
 use crate::vendor::Vendor;
 
-/// Limbo's endpoints and history; the token comes from LIMBO_API_TOKEN
+/// Limbo's endpoints and history; set LIMBO_API_EMAIL and LIMBO_API_PASSWORD, or LIMBO_API_TOKEN
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples, with API=https://limbo.example/api/v1:
@@ -128,11 +128,11 @@ pub(super) async fn run(Args { api, action }: Args) -> Result<(), Failure> {
             description,
             new_secret,
         } => {
-            let keeper = new_secret.for_create()?;
+            let destination = new_secret.for_create()?;
             let new = NewEndpoint::new(url, events);
             let new = description.into_iter().fold(new, NewEndpoint::description);
             let if_lost = "if `list` shows that it was registered all the same, `rotate` it";
-            keeper.keep(client.register(&new).await, if_lost)?;
+            destination.keep(client.register(&new).await, if_lost)?;
             say("Deploy the secret, then run `test`.");
             Ok(())
         }

@@ -12,7 +12,8 @@ use crate::failure::Failure;
 
 /// Register, inspect and rotate endpoints through a vendor's API
 ///
-/// The token comes from LIMBO_API_TOKEN or LIMAI_API_TOKEN. Labyrinthe has no such API.
+/// Limbo needs LIMBO_API_EMAIL and LIMBO_API_PASSWORD, or LIMBO_API_TOKEN. LimAI needs
+/// LIMAI_API_TOKEN. Labyrinthe has no such API.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -16,26 +16,26 @@ use crate::output::{self, say};
 pub(super) struct NewSecret {
     /// Put the new secret first in this key file, keeping the others
     #[arg(long, value_name = "FILE", visible_alias = "secret-file")]
-    pub(super) key_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
     /// Print the new secret on stdout, as the field "secret"
     #[arg(long)]
     print_secret: bool,
 }
 
 /// A place that has been shown to take a secret: a key file, or else stdout.
-pub(super) struct Keeper(Option<KeyFile>);
+pub(super) struct Destination(Option<KeyFile>);
 
 impl NewSecret {
-    pub(super) fn for_create(&self) -> Result<Keeper, Failure> {
+    pub(super) fn for_create(&self) -> Result<Destination, Failure> {
         self.check(|path| KeyFile::open_or_new(path))
     }
 
     /// The file must exist, since a mistyped path would give the receiver nothing.
-    pub(super) fn for_rotate(&self) -> Result<Keeper, Failure> {
+    pub(super) fn for_rotate(&self) -> Result<Destination, Failure> {
         self.check(|path| KeyFile::open(path))
     }
 
-    fn check(&self, open: fn(&Path) -> Result<KeyFile, Error>) -> Result<Keeper, Failure> {
+    fn check(&self, open: fn(&Path) -> Result<KeyFile, Error>) -> Result<Destination, Failure> {
         if self.key_file.is_none() {
             #[cfg(unix)]
             if stdout_is_null() {
@@ -48,11 +48,15 @@ impl NewSecret {
                 Failure::setup(format_args!("no secret was asked for, since {why}"))
             })?;
         }
-        Ok(Keeper(self.key_file.as_deref().map(open).transpose()?))
+        Ok(Destination(self.key_file.as_deref().map(open).transpose()?))
     }
 }
 
-impl Keeper {
+impl Destination {
+    pub(super) fn key_file(&self) -> Option<&KeyFile> {
+        self.0.as_ref()
+    }
+
     /// Stores the secret, then prints what it belongs to. `if_lost` says what to do when the vendor
     /// may have made a secret that never arrived.
     pub(super) fn keep<T: Serialize>(
@@ -80,7 +84,7 @@ impl Keeper {
             None => output::print(&line),
         };
         if let Err(why) = kept {
-            let place = rescue(&issued.secret);
+            let place = save_elsewhere(&issued.secret);
             return Err(Failure::failed(format_args!(
                 "{why}; the vendor has made the new secret, and it is {place}"
             )));
@@ -107,7 +111,7 @@ fn stdout_is_null() -> bool {
 }
 
 /// Saves a secret that could not go where it was meant to, and says where it is.
-fn rescue(secret: &Secret) -> String {
+fn save_elsewhere(secret: &Secret) -> String {
     let save = |folder: PathBuf| {
         let mut builder = tempfile::Builder::new();
         let builder = builder.prefix("limbo-verify-secret-");

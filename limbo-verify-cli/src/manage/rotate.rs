@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use limbo_verify::{Keys, Provider, Secret};
-use limbo_verify_client::{Error, Issued, ReceiverUrl, Replicas};
+use limbo_verify_client::{Error, Issued, KeyFile, ReceiverUrl, Replicas};
 use serde::Serialize;
 
 use super::new_secret::NewSecret;
@@ -43,7 +43,7 @@ struct Wait {
     /// Probes in a row that each URL must accept; behind a load balancer, ten for each replica
     #[arg(long, value_name = "N", default_value_t = 30)]
     probes: u32,
-    /// How long to wait for the receiver to accept the secret
+    /// How long to wait for the receiver to accept a change to its keys
     #[arg(long, value_name = "SECS", default_value_t = 300)]
     wait: u64,
 }
@@ -68,18 +68,18 @@ impl Rotate {
         registered: Option<&str>,
         rotate: impl Future<Output = Result<Issued<T>, Error>>,
     ) -> Result<bool, Failure> {
-        let keeper = self.new_secret.for_rotate()?;
+        let destination = self.new_secret.for_rotate()?;
         // Whatever reads a printed secret may wait for this command to end before it deploys it.
-        let replicas = match self.new_secret.key_file.as_ref().filter(|_| !self.no_wait) {
-            Some(path) => {
+        let replicas = match destination.key_file().filter(|_| !self.no_wait) {
+            Some(key_file) => {
                 let replicas = self.wait.replicas(registered)?;
-                follows::<P>(&replicas, &Keys::from_file(path)?).await?;
+                check_receiver::<P>(&replicas, key_file).await?;
                 Some(replicas)
             }
             None => None,
         };
         let if_lost = "the vendor may have changed the secret all the same, so rotate again";
-        let secret = keeper.keep(rotate.await, if_lost)?;
+        let secret = destination.keep(rotate.await, if_lost)?;
         let Some(replicas) = replicas else {
             say("Deploy the new secret beside the old one, then run `finish-rotation`.");
             return Ok(false);
@@ -99,8 +99,9 @@ impl Finish {
     }
 }
 
-/// A receiver that lacks the file's present secret will not get the new one from it either.
-async fn follows<P: Provider>(replicas: &Replicas, keys: &Keys) -> Result<(), Failure> {
+async fn check_receiver<P: Provider>(replicas: &Replicas, file: &KeyFile) -> Result<(), Failure> {
+    // A receiver that is down, or lacks the file's present secret, is not worth the long wait.
+    let keys = Keys::from_file(file.path())?;
     let once = replicas.clone().in_a_row(1);
     let once = once.patience(Duration::from_secs(2));
     let accepted = once.wait_until_accepted::<P>(keys.newest()).await;
@@ -109,7 +110,10 @@ async fn follows<P: Provider>(replicas: &Replicas, keys: &Keys) -> Result<(), Fa
             "nothing was rotated: {error}. The receiver must be up, and take the key file's \
              present secret; --no-wait rotates regardless"
         ))
-    })
+    })?;
+    say("Waiting for a trial change to the key file to reach the receiver.");
+    let followed = replicas.check_key_file::<P>(file).await;
+    followed.map_err(|error| Failure::failed(format_args!("nothing was rotated: {error}")))
 }
 
 async fn wait<P: Provider>(replicas: &Replicas, secret: &Secret) -> Result<(), Failure> {

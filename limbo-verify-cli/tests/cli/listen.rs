@@ -43,6 +43,7 @@ fn the_program_gets_the_exact_body_and_its_facts_but_no_secret() {
         listen(&folder, "", "cat > body; env > env; echo its own words")
             .env("LIMBO_VERIFY_STORE", "memory")
             .env("LIMAI_WEBHOOK_SECRET_PREVIOUS", "old-for-tests")
+            .env("LIMBO_API_PASSWORD", "password-for-tests")
             .env("LIMBO_API_TOKEN", "token-for-tests")
             .env("LIMAI_API_TOKEN", "token-for-tests"),
     );

@@ -1,4 +1,5 @@
 use limbo_verify::{LimAi, Limbo};
+use limbo_verify_sender::sandbox::Fault;
 use serde_json::json;
 
 use crate::harness::Run;
@@ -29,8 +30,8 @@ fn limbos_missed_events_are_listed_then_delivered_oldest_first_and_once() {
             .eq(&sent)
     );
     assert_eq!(
-        [&summary["gaps"][0]["gap"], &summary["gaps"][1]["gap"]],
-        ["expired", "disabled"]
+        [0, 1, 2].map(|n| &summary["gaps"][n]["gap"]),
+        ["expired", "not_registered", "disabled"]
     );
     for words in [
         "30 days",
@@ -54,7 +55,7 @@ fn limbos_missed_events_are_listed_then_delivered_oldest_first_and_once() {
     assert_eq!(stage.handled(12), sent);
     let second = catch_up(&format!("--since 1h {to}")).line(0);
     assert_eq!(second["ok"], true);
-    assert_eq!(second["gaps"][0]["gap"], "probably_disabled");
+    assert_eq!(second["gaps"][1]["gap"], "probably_disabled");
     let live = stage.emit::<Limbo>(LIMBO_KIND, 1, 0);
     assert_eq!(stage.handled(1), live);
 }
@@ -75,8 +76,13 @@ fn limais_failures_are_tried_with_one_then_requeued_and_the_gone_ones_named() {
 
     assert_eq!(
         catch_up("--dry-run").lines(0)[5],
-        json!({ "dry_run": true, "missed": 5, "delivering": true })
+        json!({ "dry_run": true, "missed": 5, "delivering": true, "gaps": [] })
     );
+    // It reads the webhook and two lists before it asks for a retry.
+    stage.sandbox.inject(Fault::status(500).after(3));
+    let no_queue = catch_up("--since 4d").line(1);
+    assert_eq!([&no_queue["not_tried"], &no_queue["unfinished"]], [5, 0]);
+    assert_eq!(no_queue["gaps"][0]["gap"], "not_registered");
     let early = catch_up("").lines(1);
     assert_eq!(
         (&early[0]["code"], &early[1]["not_tried"]),

@@ -1,5 +1,5 @@
 use limbo_verify::{LimAi, Limbo};
-use limbo_verify_sender::sandbox::Fault;
+use limbo_verify_sender::sandbox::{Fault, Sandbox};
 use serde_json::{Value, json};
 
 use crate::harness::{Run, cli, dead_port};
@@ -187,4 +187,24 @@ fn help_has_examples() {
             );
         }
     }
+}
+
+#[test]
+fn limbo_is_logged_in_to_again_after_a_401() {
+    let stage = Stage::new();
+    let list = |password: &str| {
+        let mut list = stage.cli("endpoints limbo list");
+        list.env("LIMBO_API_TOKEN", "expired")
+            .envs([
+                ("LIMBO_API_EMAIL", Sandbox::EMAIL),
+                ("LIMBO_API_PASSWORD", password),
+            ])
+            .run()
+    };
+    stage.sandbox.inject(Fault::status(401));
+    list(stage.sandbox.token()).lines(0);
+    assert_eq!(stage.sandbox.calls(), 2);
+    let refused = list("not-this-one");
+    assert!(refused.lines(1).is_empty() && refused.stderr.contains("and the password"));
+    list("").assert_setup_error("set both");
 }

@@ -5,5 +5,7 @@ mod endpoints;
 #[path = "../cli/harness.rs"]
 #[allow(dead_code, reason = "it is shared with the other commands' tests")]
 mod harness;
+#[cfg(target_os = "linux")]
+mod https;
 mod new_secret;
 mod stage;

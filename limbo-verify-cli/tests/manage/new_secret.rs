@@ -50,6 +50,29 @@ fn nothing_is_rotated_unless_the_secret_has_somewhere_to_go() {
 }
 
 #[test]
+fn nothing_is_rotated_through_a_key_file_whose_changes_the_receiver_does_not_see() {
+    for provider in ["limbo", "limai"] {
+        let stage = Stage::new();
+        let id = stage.set_up(provider);
+        // The receiver is left with the inode, as by a mount of the file alone.
+        let path = |name| stage.folder.path().join(name);
+        std::fs::hard_link(path("keys"), path("on-the-host")).unwrap();
+        let calls = stage.sandbox.calls();
+        let rotate = format!("endpoints {provider} rotate {id} --key-file on-the-host --wait 2");
+        let ran = stage.cli(&rotate).run();
+        for words in ["nothing was rotated", "mount its folder"] {
+            assert!(
+                ran.lines(1).is_empty() && ran.stderr.contains(words),
+                "{ran:?}"
+            );
+        }
+        assert_eq!(stage.read("on-the-host"), stage.read("keys"));
+        let reads = if provider == "limbo" { 1 } else { 2 };
+        assert_eq!(stage.sandbox.calls(), calls + reads);
+    }
+}
+
+#[test]
 fn a_rotation_to_a_key_file_ends_even_if_stdout_is_closed() {
     let stage = Stage::new();
     let id = stage.set_up("limai");

@@ -1,16 +1,18 @@
 //! Requests to a vendor's API: where they may go, how long they may take and when they repeat.
 
 mod issued;
+mod login;
 pub(crate) mod origin;
 mod reply;
 mod token;
+mod token_source;
 
 use std::fmt;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use reqwest::Method;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
@@ -18,14 +20,15 @@ use url::Url;
 pub use self::issued::Issued;
 pub(crate) use self::reply::Reply;
 pub use self::token::ApiToken;
-use crate::{ApiError, Error};
+pub use self::token_source::TokenSource;
+use crate::Error;
 
 const MAX_BODY: usize = 16 * 1024 * 1024;
 /// A longer `Retry-After` is left to the caller, who finds it in the error.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(120);
 
-/// Where a vendor's API is, and the token for it. Give it to a [Limbo](crate::limbo::Client) or
-/// [LimAI](crate::limai::Client) client.
+/// Where a vendor's API is, and the [tokens](TokenSource) for it. Give it to a
+/// [Limbo](crate::limbo::Client) or [LimAI](crate::limai::Client) client.
 ///
 /// Every URL is built from the base URL. Redirects and the `links` in an answer are never followed.
 ///
@@ -42,7 +45,7 @@ pub(crate) const MAX_WAIT: Duration = Duration::from_secs(120);
 pub struct Api {
     http: reqwest::Client,
     base: Url,
-    token: ApiToken,
+    tokens: TokenSource,
     timeout: Duration,
     retries: usize,
     pub(crate) media_type: &'static str,
@@ -50,13 +53,13 @@ pub struct Api {
 
 impl Api {
     /// `base_url` ends in `/api/v1`, and must be HTTPS unless it is on loopback.
-    pub fn new(base_url: &str, token: ApiToken) -> Result<Self, Error> {
+    pub fn new(base_url: &str, tokens: impl Into<TokenSource>) -> Result<Self, Error> {
         let base = origin::parse_base(base_url)?;
         let http = origin::client_for(&base).build();
         Ok(Self {
             http: http.map_err(Error::transport)?,
             base,
-            token,
+            tokens: tokens.into(),
             timeout: Duration::from_secs(30),
             retries: 4,
             media_type: "application/json",
@@ -106,37 +109,57 @@ impl Api {
         url: Url,
         body: Option<Value>,
     ) -> Result<Reply, Error> {
-        let reply = self.attempt(method, url, body).await?;
-        if reply.is_success() {
-            return Ok(reply);
+        match self.attempt(method, url, body).await? {
+            (reply, _) if reply.is_success() => Ok(reply),
+            (reply, token) => Err(Error::Api(token.refusal_in(&reply))),
         }
-        Err(Error::Api(self.refusal(&reply)))
     }
 
+    /// Gives the answer, and the token that it is to. A call that got 401 was not carried out, so
+    /// even a write is made again if there is a new token.
     pub(crate) async fn attempt(
         &self,
         method: Method,
         url: Url,
         body: Option<Value>,
-    ) -> Result<Reply, Error> {
+    ) -> Result<(Reply, ApiToken), Error> {
+        let call = |token: &ApiToken| self.call(method.clone(), url.clone(), body.as_ref(), token);
+        let token = self.token(None).await?;
+        let reply = Reply::to(call(&token), MAX_BODY).await?;
+        if reply.status == 401 {
+            let new = self.token(Some(&token)).await?;
+            if new != token {
+                return Ok((Reply::to(call(&new), MAX_BODY).await?, new));
+            }
+        }
+        Ok((reply, token))
+    }
+
+    async fn token(&self, refused: Option<&ApiToken>) -> Result<ApiToken, Error> {
+        let (http, base) = (&self.http, &self.base);
+        self.tokens.get(refused, http, base, self.timeout).await
+    }
+
+    fn call(
+        &self,
+        method: Method,
+        url: Url,
+        body: Option<&Value>,
+        token: &ApiToken,
+    ) -> RequestBuilder {
         let is_post = method == Method::POST;
         let request = self.http.request(method, url).timeout(self.timeout);
         let request = request
-            .header(AUTHORIZATION, self.token.header())
+            .header(AUTHORIZATION, token.header())
             .header(ACCEPT, self.media_type);
-        let request = match body {
+        match body {
             Some(body) => request
                 .header(CONTENT_TYPE, self.media_type)
                 .body(body.to_string()),
             // Some load balancers answer 411 to a POST that states no length.
             None if is_post => request.header(reqwest::header::CONTENT_LENGTH, 0),
             None => request,
-        };
-        Reply::to(request, MAX_BODY).await
-    }
-
-    pub(crate) fn refusal(&self, reply: &Reply) -> ApiError {
-        reply.refusal(&self.token)
+        }
     }
 
     /// Calls again, with backoff, for as long as the error is worth it and retries remain.
@@ -150,7 +173,7 @@ impl Api {
             .with_max_times(self.retries)
             .with_jitter();
         let wait = |error: &Error, planned: Option<Duration>| {
-            let asked = match error {
+            let asked = match error.or_login_error() {
                 Error::Api(error) => error.retry_after.unwrap_or_default(),
                 _ => Duration::ZERO,
             };

@@ -7,7 +7,6 @@ use reqwest::header::RETRY_AFTER;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::ApiToken;
 use crate::{ApiError, Error, Problem};
 
 /// More problems than anyone reads, and more of each.
@@ -72,16 +71,17 @@ impl Reply {
         Err(Error::Decode(problem.escape_debug().to_string()))
     }
 
-    /// Reads JSON:API's `errors`, or else LimAI's `error` or `message`.
-    pub(super) fn refusal(&self, token: &ApiToken) -> ApiError {
+    /// Reads JSON:API's `errors`, or else OAuth's or LimAI's fields. `hide` takes out of each text
+    /// the credential that was sent.
+    pub(super) fn refusal(&self, hide: impl Fn(&str) -> String) -> ApiError {
         let text = |object: &Value, pointer: &str| {
-            let text = token.hide_in(object.pointer(pointer)?.as_str()?);
+            let text = hide(object.pointer(pointer)?.as_str()?);
             Some(text.chars().take(MAX_WORDS).collect())
         };
         let problem = |object: &Value| Problem {
             code: text(object, "/code"),
             title: text(object, "/title"),
-            detail: ["/detail", "/error", "/message"]
+            detail: ["/detail", "/error_description", "/error", "/message"]
                 .iter()
                 .find_map(|pointer| text(object, pointer)),
             pointer: text(object, "/source/pointer"),
@@ -95,6 +95,8 @@ impl Reply {
             status: self.status,
             problems: problems.filter(|p| *p != Problem::default()).collect(),
             retry_after: self.retry_after,
+            advice: None,
+            had_no_effect: self.status < 500,
         }
     }
 }

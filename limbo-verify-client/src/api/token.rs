@@ -4,7 +4,8 @@ use std::sync::Arc;
 use reqwest::header::HeaderValue;
 use zeroize::Zeroizing;
 
-use crate::Error;
+use super::reply::Reply;
+use crate::{ApiError, Error};
 
 /// A vendor's API token. It is never printed.
 ///
@@ -13,7 +14,7 @@ use crate::Error;
 /// assert!(!format!("{token:?}").contains("51f0"));
 /// # Ok::<(), limbo_verify_client::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct ApiToken(Arc<Zeroizing<String>>);
 
 impl ApiToken {
@@ -49,8 +50,12 @@ impl ApiToken {
         value
     }
 
-    /// `text` without the token, which an API or a proxy may quote back in an error.
-    pub(super) fn hide_in(&self, text: &str) -> String {
+    /// The refusal without this token, which an API or a proxy may quote back.
+    pub(crate) fn refusal_in(&self, reply: &Reply) -> ApiError {
+        reply.refusal(|text| self.hide_in(text))
+    }
+
+    fn hide_in(&self, text: &str) -> String {
         // A shorter one is a stand-in for a sandbox, and would match parts of ordinary words.
         if self.0.len() < 8 {
             return text.to_owned();

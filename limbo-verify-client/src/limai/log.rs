@@ -17,7 +17,7 @@ const PAGE: &str = "50";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Delivery {
+pub struct LogEntry {
     /// The event's id.
     #[serde(deserialize_with = "lenient::id")]
     pub event_id: String,
@@ -53,7 +53,7 @@ pub struct Delivery {
     pub deployment_name: Option<String>,
 }
 
-impl Delivery {
+impl LogEntry {
     /// Whether it ended `failed` or `dead_lettered`, and so can be retried.
     pub fn is_failed(&self) -> bool {
         !matches!(self.status, DeliveryStatus::Other(_))
@@ -152,7 +152,7 @@ impl Client {
         &self,
         id: &str,
         status: Option<DeliveryStatus>,
-    ) -> impl Stream<Item = Result<Delivery, Error>> + Send + Unpin + use<> {
+    ) -> impl Stream<Item = Result<LogEntry, Error>> + Send + Unpin + use<> {
         Box::pin(paging::rows(Log {
             client: self.clone(),
             id: id.to_owned(),
@@ -170,7 +170,14 @@ impl Client {
         }
         let event_ids: Vec<&str> = event_ids.iter().map(AsRef::as_ref).collect();
         let body = json!({ "eventIds": event_ids });
-        self.api.send(Method::POST, url, Some(body)).await?.json()
+        match self.api.send(Method::POST, url, Some(body)).await {
+            // LimAI's word for a queue that it could not reach.
+            Err(Error::Api(mut error)) if error.status == 500 => {
+                error.had_no_effect = true;
+                Err(Error::Api(error.advising(Some("nothing was requeued"))))
+            }
+            reply => reply?.json(),
+        }
     }
 }
 
@@ -181,13 +188,13 @@ struct Log {
 }
 
 impl List for Log {
-    type Row = Delivery;
-    type Key = (Box<str>, u64, DeliveryStatus);
+    type Row = LogEntry;
+    type Identity = (Box<str>, u64, DeliveryStatus);
 
-    async fn page(&mut self, position: u64) -> Result<Page<Delivery>, Error> {
+    async fn page(&mut self, position: u64) -> Result<Page<LogEntry>, Error> {
         #[derive(Deserialize)]
         struct Listing {
-            deliveries: Vec<Delivery>,
+            deliveries: Vec<LogEntry>,
             total: u64,
             offset: Option<u64>,
         }
@@ -205,7 +212,7 @@ impl List for Log {
     }
 
     /// More than the event's id, since the log may hold a row for each attempt.
-    fn key(row: &Delivery) -> Self::Key {
+    fn identity(row: &LogEntry) -> Self::Identity {
         let id = row.event_id.as_str().into();
         (id, row.retry_count, row.status.clone())
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use limbo_verify::Timestamp;
 
-use super::{Client, Delivery, DeliveryStatus, Webhook};
+use super::gap::{self, Gap};
+use super::{Client, DeliveryStatus, LogEntry, Webhook};
 use crate::Error;
 
 /// A webhook's failed and dead-lettered deliveries, ready to [`requeue`](Self::requeue).
@@ -27,7 +28,8 @@ use crate::Error;
 pub struct Missed {
     pub(super) client: Client,
     pub(super) webhook: Webhook,
-    pub(super) deliveries: Vec<Delivery>,
+    pub(super) gaps: Vec<Gap>,
+    pub(super) deliveries: Vec<LogEntry>,
     pub(super) batch: usize,
     pub(super) pause: Duration,
     pub(super) patience: Duration,
@@ -54,6 +56,7 @@ impl Client {
         deliveries.sort_by_key(|row| row.timestamp);
         Ok(Missed {
             client: self.clone(),
+            gaps: gap::find(&webhook, since),
             webhook,
             deliveries,
             batch: 50,
@@ -70,9 +73,15 @@ impl Missed {
         &self.webhook
     }
 
+    /// The parts of the window that the log does not cover. With no start to the window, only a
+    /// gap that is still open is reported.
+    pub fn gaps(&self) -> &[Gap] {
+        &self.gaps
+    }
+
     /// The deliveries, one for each event, oldest first. Their `response_body` is left out, to
     /// bound the memory that a long list takes.
-    pub fn deliveries(&self) -> &[Delivery] {
+    pub fn deliveries(&self) -> &[LogEntry] {
         &self.deliveries
     }
 

@@ -1,5 +1,6 @@
 //! LimAI's management API: webhooks, their delivery log and metrics, and catch-up by retry.
 
+mod gap;
 mod log;
 mod metrics;
 mod missed;
@@ -9,7 +10,8 @@ mod webhook;
 
 use url::Url;
 
-pub use self::log::{Delivery, DeliveryStatus, Retried, Retry, SkipReason, Skipped};
+pub use self::gap::Gap;
+pub use self::log::{DeliveryStatus, LogEntry, Retried, Retry, SkipReason, Skipped};
 pub use self::metrics::{Bucket, Metrics, RouteFamily, RouteMetrics};
 pub use self::missed::Missed;
 pub use self::requeue::{Fate, Report, Stop, Unfinished};

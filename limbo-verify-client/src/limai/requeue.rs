@@ -9,7 +9,7 @@ use limbo_verify::Timestamp;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use super::{Delivery, Missed, SkipReason};
+use super::{Gap, LogEntry, Missed, SkipReason};
 use crate::Error;
 
 /// Single deliveries offered as the trial. If LimAI takes none, it has few payloads left to spend.
@@ -29,10 +29,12 @@ pub struct Report {
     pub not_tried: usize,
     /// Why the run ended early.
     pub stopped: Option<Stop>,
+    /// The parts of the window that the log does not cover.
+    pub gaps: Vec<Gap>,
 }
 
 impl Report {
-    /// Whether every delivery that was listed is now acknowledged.
+    /// Whether every delivery that was listed is now acknowledged. See also [`gaps`](Self::gaps).
     pub fn is_complete(&self) -> bool {
         self.unfinished.is_empty() && self.not_tried == 0
     }
@@ -112,7 +114,7 @@ impl fmt::Display for Fate {
 
 /// Deliveries whose outcome is still to be read from the log: each one's row as it was listed, and
 /// its fate if the log says nothing more.
-type Open<'a> = HashMap<&'a str, (&'a Delivery, Fate)>;
+type Open<'a> = HashMap<&'a str, (&'a LogEntry, Fate)>;
 
 impl Missed {
     /// Has LimAI send the deliveries again, and reads from its log how each fared.
@@ -134,6 +136,7 @@ impl Missed {
 
         let mut report = Report {
             not_tried: queue.len(),
+            gaps: std::mem::take(&mut self.gaps),
             ..Report::default()
         };
         let mut size = self.batch;
@@ -153,7 +156,7 @@ impl Missed {
 
     async fn round(
         &mut self,
-        rows: &[Delivery],
+        rows: &[LogEntry],
         tried: usize,
         report: &mut Report,
     ) -> Result<(), Stop> {
@@ -162,7 +165,14 @@ impl Missed {
         let result = async {
             let mut tried = tried;
             for batch in rows.chunks(self.batch) {
-                let any_queued = self.offer(batch, &mut open, report).await?;
+                let any_queued = match self.offer(batch, &mut open, report).await {
+                    Err(error) if !error.may_have_taken_effect() => {
+                        // The round's earlier batches were queued, and have outcomes to report.
+                        self.confirm(&mut open, report).await?;
+                        return Err(error);
+                    }
+                    offered => offered?,
+                };
                 tried += batch.len();
                 (self.progress)(tried);
                 if any_queued {
@@ -190,20 +200,19 @@ impl Missed {
     /// Asks LimAI to requeue one batch, and says whether it took any.
     async fn offer<'a>(
         &self,
-        batch: &'a [Delivery],
+        batch: &'a [LogEntry],
         open: &mut Open<'a>,
         report: &mut Report,
     ) -> Result<bool, Error> {
         let ids: Vec<&str> = batch.iter().map(|row| &*row.event_id).collect();
         let retry = || self.client.retry(&self.webhook.id, &ids);
-        // Only a 429 is sure to have spent nothing.
         let limited = |error: &Error| error.status() == Some(429);
         let answer = match self.client.api.repeat(retry, limited).await {
             Err(error) if !error.may_have_taken_effect() => return Err(error),
             answer => answer,
         };
         report.not_tried -= batch.len();
-        let unconfirmed = |row: &'a Delivery| (&*row.event_id, (row, Fate::Unconfirmed));
+        let unconfirmed = |row: &'a LogEntry| (&*row.event_id, (row, Fate::Unconfirmed));
         open.extend(batch.iter().map(unconfirmed));
 
         let answer = answer?;
@@ -256,7 +265,7 @@ impl Missed {
             };
             let listed = open[id].0;
             // Until the queue gets to it, the row can still show the failure that was listed.
-            let attempt = |row: &Delivery| (row.retry_count, row.timestamp, row.duration_ms);
+            let attempt = |row: &LogEntry| (row.retry_count, row.timestamp, row.duration_ms);
             if now.is_delivered() {
                 open.remove(id);
                 report.delivered += 1;
@@ -273,7 +282,7 @@ impl Missed {
 }
 
 impl Report {
-    fn leave(&mut self, row: &Delivery, fate: Fate) {
+    fn leave(&mut self, row: &LogEntry, fate: Fate) {
         self.unfinished.push(Unfinished {
             event_id: row.event_id.clone(),
             kind: row.kind.clone(),

@@ -40,8 +40,8 @@ impl Client {
     /// [`Error::VerifyAgain`] means that the URL or secret changed meanwhile.
     pub async fn verify(&self, id: &str) -> Result<(), Error> {
         let url = self.url(&[id, "verify"])?;
-        let reply = self.api.attempt(Method::POST, url, None).await?;
-        let (answered, refusal) = (reply.is_success(), self.api.refusal(&reply));
+        let (reply, token) = self.api.attempt(Method::POST, url, None).await?;
+        let (answered, refusal) = (reply.is_success(), token.refusal_in(&reply));
         let message = refusal.problems.first().and_then(|p| p.detail.clone());
         // A gateway's 502 has no verdict in it, and is an outage like any other.
         match (reply.json::<Verdict>(), refusal.status, message) {
@@ -80,10 +80,12 @@ impl Client {
     /// ends a first set-up in the same way.
     ///
     /// ```
+    /// use limbo_verify::LimAi;
     /// use limbo_verify_client::{Error, KeyFile, Replicas, limai};
     ///
     /// async fn rotate(client: &limai::Client, id: &str, replicas: &Replicas) -> Result<(), Error> {
     ///     let key_file = KeyFile::open("limai.keys")?;
+    ///     replicas.check_key_file::<LimAi>(&key_file).await?;
     ///     let secret = client.rotate_secret(id).await?.secret;
     ///     key_file.prepend(&secret)?;
     ///     if let Some(unverified) = client.finish_rotation(id, &secret, replicas).await? {

@@ -1,4 +1,5 @@
 use std::future::ready;
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 use limbo_verify::{Bytes, RawJson, Timestamp};
@@ -30,14 +31,14 @@ pub struct SentEvent {
     pub data: Option<RawJson>,
     /// How it fared at each of your endpoints that it was addressed to.
     #[serde(default, deserialize_with = "lenient::or_default")]
-    pub deliveries: Vec<Delivery>,
+    pub deliveries: Vec<EndpointDelivery>,
 }
 
 /// The state of an event's delivery to one endpoint.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub struct Delivery {
+pub struct EndpointDelivery {
     /// The endpoint.
     #[serde(deserialize_with = "lenient::id")]
     pub endpoint_id: String,
@@ -203,8 +204,13 @@ impl History {
             url.query_pairs_mut().append_pair("filter[type]", kind);
         }
         if let Some(since) = self.filter.since {
-            // A date is the one form that Limbo documents. `events` applies the time of day.
-            let date = since.max(Timestamp::UNIX_EPOCH).strftime("%F").to_string();
+            // A date is the one form that Limbo documents, and it names no zone: west of UTC the
+            // day would start too late. `events` applies the exact time.
+            let day_before = since.checked_sub(Duration::from_hours(24)).unwrap_or(since);
+            let date = day_before
+                .max(Timestamp::UNIX_EPOCH)
+                .strftime("%F")
+                .to_string();
             url.query_pairs_mut()
                 .append_pair("filter[created-at-gte]", &date);
         }
@@ -227,7 +233,7 @@ impl History {
 
 impl List for History {
     type Row = SentEvent;
-    type Key = Box<str>;
+    type Identity = Box<str>;
 
     async fn page(&mut self, position: u64) -> Result<Page<SentEvent>, Error> {
         let page = self.read(position).await;
@@ -243,7 +249,7 @@ impl List for History {
         page
     }
 
-    fn key(event: &SentEvent) -> Box<str> {
+    fn identity(event: &SentEvent) -> Box<str> {
         event.id.as_str().into()
     }
 }

@@ -1,18 +1,14 @@
 //! The first half of catch-up: finding what an endpoint missed.
 
 use std::fmt;
-use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use limbo_verify::Timestamp;
-use serde::Serialize;
 
+use super::gap::{self, Failures, Gap};
 use super::spool::Spool;
-use super::{Client, DeliveryStatus, Endpoint, EventFilter, SentEvent};
+use super::{Client, Endpoint, EventFilter, SentEvent};
 use crate::Error;
-
-const HISTORY: Duration = Duration::from_secs(30 * 86_400);
-const FAILURES_TO_DISABLE: u64 = 5;
 
 /// The events that an endpoint missed, as a list that later changes at Limbo do not touch.
 ///
@@ -28,56 +24,6 @@ pub struct Missed {
     pub(super) gaps: Vec<Gap>,
     spool: Spool,
     pub(super) progress: Box<dyn FnMut(usize) + Send>,
-}
-
-/// A part of the window whose events are in no history, so that no catch-up can bring them back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "gap", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Gap {
-    /// The window starts more than 30 days ago.
-    #[non_exhaustive]
-    Expired {
-        /// Where the history now starts.
-        before: Timestamp,
-    },
-    /// The endpoint is disabled. Enable it with [`active`](super::EndpointUpdate::active).
-    #[non_exhaustive]
-    Disabled {
-        /// Since when, if Limbo says.
-        since: Option<Timestamp>,
-    },
-    /// The endpoint is active, but its history has five failures in a row, which is what disables
-    /// one. Limbo keeps no record of an endpoint that was disabled and then enabled.
-    #[non_exhaustive]
-    ProbablyDisabled {
-        /// The time of the last event among those failures. The gap starts no earlier.
-        after: Timestamp,
-    },
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Expired { before } => write!(
-                f,
-                "Limbo keeps 30 days of history, so events from before {before:.0} are gone"
-            )?,
-            Self::Disabled { since } => {
-                f.write_str("the endpoint was disabled")?;
-                if let Some(since) = since {
-                    write!(f, " at {since:.0}")?;
-                }
-                f.write_str(", and events from then until it is enabled are in no history")?;
-            }
-            Self::ProbablyDisabled { after } => write!(
-                f,
-                "five deliveries in a row failed, so the endpoint was probably disabled for a time \
-                 after {after:.0}, and events from that time are in no history"
-            )?,
-        }
-        f.write_str(": read the current state of your albums, requests, deliveries and reports")
-    }
 }
 
 impl Client {
@@ -102,48 +48,13 @@ impl Client {
         }
         spool.sort();
 
-        // Taken now, since the oldest page was read last.
-        let before = self.clock.now().checked_sub(HISTORY);
-        let before = before.unwrap_or(Timestamp::MIN);
-        let expired = (since < before).then_some(Gap::Expired { before });
-        let disabled = if endpoint.is_active {
-            failures.gap
-        } else {
-            let since = endpoint.disabled_at;
-            Some(Gap::Disabled { since })
-        };
         Ok(Missed {
+            // The time is taken now, since the oldest page was read last.
+            gaps: gap::find(&endpoint, failures, since, self.clock.now()),
             endpoint,
-            gaps: expired.into_iter().chain(disabled).collect(),
             spool,
             progress: Box::new(|_| {}),
         })
-    }
-}
-
-/// Finds the oldest run of failures that is long enough to disable an endpoint, newest event first.
-#[derive(Default)]
-struct Failures {
-    in_a_row: u64,
-    newest: Option<Timestamp>,
-    gap: Option<Gap>,
-}
-
-impl Failures {
-    fn note(&mut self, event: &SentEvent, endpoint_id: &str) {
-        let mut deliveries = event.deliveries.iter();
-        let delivery = deliveries.find(|delivery| delivery.endpoint_id == endpoint_id);
-        match delivery.map(|delivery| &delivery.status) {
-            Some(DeliveryStatus::Succeeded) => (self.in_a_row, self.newest) = (0, None),
-            Some(DeliveryStatus::Failed) => {
-                let after = *self.newest.get_or_insert(event.created_at);
-                self.in_a_row += 1;
-                if self.in_a_row == FAILURES_TO_DISABLE {
-                    self.gap = Some(Gap::ProbablyDisabled { after });
-                }
-            }
-            _ => {}
-        }
     }
 }
 

@@ -1,18 +1,20 @@
 //! Limbo's management API: endpoints, the history of events, and catch-up from it.
 
+mod catch_up;
 mod endpoint;
+mod gap;
 mod history;
 mod missed;
-mod replay;
 mod spool;
 
 use limbo_verify::Clock;
 use serde::Deserialize;
 
+pub use self::catch_up::{Report, Unfinished};
 pub use self::endpoint::{Endpoint, EndpointUpdate, NewEndpoint};
-pub use self::history::{Delivery, DeliveryStatus, EventFilter, SentEvent};
-pub use self::missed::{Gap, Missed};
-pub use self::replay::{Report, Unfinished};
+pub use self::gap::Gap;
+pub use self::history::{DeliveryStatus, EndpointDelivery, EventFilter, SentEvent};
+pub use self::missed::Missed;
 use crate::{Api, lenient};
 
 /// A client of Limbo's management API. Clones share their connections.
@@ -20,10 +22,11 @@ use crate::{Api, lenient};
 /// Limbo publishes no base URL, so there is no default.
 ///
 /// ```
-/// use limbo_verify_client::{Api, ApiToken, Error, limbo};
+/// use limbo_verify_client::{Api, Error, TokenSource, limbo};
 ///
-/// async fn list(base_url: &str) -> Result<(), Error> {
-///     let client = limbo::Client::new(Api::new(base_url, ApiToken::from_env("LIMBO_API_TOKEN")?)?);
+/// async fn list(base_url: &str, email: &str, password: &str) -> Result<(), Error> {
+///     let login = TokenSource::limbo_login(email, password)?;
+///     let client = limbo::Client::new(Api::new(base_url, login)?);
 ///     for endpoint in client.endpoints().await? {
 ///         println!("{} active: {}", endpoint.id, endpoint.is_active);
 ///     }

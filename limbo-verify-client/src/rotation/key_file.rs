@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use limbo_verify::{Keys, Secret, SetupError};
+use limbo_verify::{Keys, Secret, SecretProblem, SetupError, Timestamp};
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
@@ -34,7 +34,7 @@ impl KeyFile {
     /// Checks that the file holds good keys and can be replaced, by replacing it with a copy.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let opened = fs::canonicalize(path).and_then(Self::rehearse);
+        let opened = fs::canonicalize(path).and_then(Self::check);
         opened.map_err(|cause| failed(path, cause))
     }
 
@@ -45,7 +45,7 @@ impl KeyFile {
         if path.symlink_metadata().is_ok() {
             return Self::open(path);
         }
-        let opened = std::path::absolute(path).and_then(Self::rehearse);
+        let opened = std::path::absolute(path).and_then(Self::check);
         opened.map_err(|cause| failed(path, cause))
     }
 
@@ -63,43 +63,80 @@ impl KeyFile {
         prepend().map_err(|cause| failed(&self.path, cause))
     }
 
-    fn rehearse(path: PathBuf) -> io::Result<Self> {
+    /// Adds a random secret as the oldest key, so that nothing signs with it. Its `end` disarms it
+    /// if this process is killed before it can take it out.
+    pub(super) fn add_temporary(&self, end: Timestamp) -> Result<TemporaryKey<'_>, Error> {
+        let add = || {
+            let [a, b] = [(); 2].map(|()| uuid::Uuid::new_v4().simple());
+            let secret = Secret::new(format!("{a}{b}")).map_err(io::Error::other)?;
+            let mut added = format!("{} until {end:.0}\n", secret.expose());
+            let _lock = self.lock()?;
+            self.commit(self.draft(|text| {
+                if !text.ends_with('\n') {
+                    added.insert(0, '\n');
+                }
+                [text, &added].concat()
+            })?)?;
+            Ok((secret, added))
+        };
+        let (secret, added) = add().map_err(|cause| failed(&self.path, cause))?;
+        Ok(TemporaryKey {
+            file: self,
+            secret,
+            added,
+        })
+    }
+
+    /// The file, with symbolic links resolved.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn check(path: PathBuf) -> io::Result<Self> {
         let file = Self { path };
         let _lock = file.lock()?;
         // Longer than any vendor's secret.
         file.draft_with(&"0".repeat(256))?;
         if file.path.exists() {
-            file.commit(file.draft(b"")?)?;
+            file.commit(file.draft(str::to_owned)?)?;
         }
         Ok(file)
     }
 
     /// A draft that a receiver would read with `secret` as its newest key.
     fn draft_with(&self, secret: &str) -> io::Result<NamedTempFile> {
-        let draft = self.draft(Zeroizing::new([secret, "\n"].concat()).as_bytes())?;
+        let draft = self.draft(|text| [secret, "\n", text].concat())?;
         match Keys::from_file(draft.path()) {
             Ok(keys) if keys.newest().expose() == secret => Ok(draft),
             Ok(_) => Err(io::Error::other("the secret would not be read back whole")),
-            // The file's own fault comes with its own name and line number.
-            Err(error) => Err(io::Error::other(match Keys::from_file(&self.path) {
-                Err(own @ SetupError::Secret { .. }) => own,
-                _ => error,
-            })),
+            Err(error) => Err(io::Error::other(error)),
         }
     }
 
-    /// A file beside this one, which holds `first` and then all of this one.
-    fn draft(&self, first: &[u8]) -> io::Result<NamedTempFile> {
+    /// A file beside this one, which holds this one's text after `edit`.
+    fn draft(&self, edit: impl FnOnce(&str) -> String) -> io::Result<NamedTempFile> {
         let mut draft = NamedTempFile::new_in(self.folder())?;
-        draft.write_all(first)?;
+        let write = |text: &str| draft.write_all(Zeroizing::new(edit(text)).as_bytes());
         let metadata = match fs::metadata(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(draft),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                write("")?;
+                return Ok(draft);
+            }
             other => other?,
         };
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        io::copy(&mut File::open(&self.path)?, &mut draft)?;
+        // This names the file's own fault, and refuses one that is too large to read.
+        match Keys::from_file(&self.path) {
+            Ok(_)
+            | Err(SetupError::Secret {
+                problem: SecretProblem::Empty,
+                ..
+            }) => {}
+            Err(error) => return Err(io::Error::other(error)),
+        }
+        write(&Zeroizing::new(fs::read_to_string(&self.path)?))?;
         // The receiver may run as another user, who must still be able to read it.
         #[cfg(unix)]
         {
@@ -131,6 +168,28 @@ impl KeyFile {
 
     fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
+    }
+}
+
+/// A key that leaves its file when dropped.
+pub(super) struct TemporaryKey<'a> {
+    file: &'a KeyFile,
+    pub(super) secret: Secret,
+    added: String,
+}
+
+impl Drop for TemporaryKey<'_> {
+    fn drop(&mut self) {
+        let without = |text: &str| match text.strip_suffix(&self.added) {
+            Some(as_it_was) => as_it_was.to_owned(),
+            None => text.replace(self.added.trim_start(), ""),
+        };
+        let remove = || {
+            let _lock = self.file.lock()?;
+            self.file.commit(self.file.draft(without)?)
+        };
+        // If it stays, nobody knows it and it ends by itself.
+        let _ = remove();
     }
 }
 

@@ -1,13 +1,16 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use limbo_verify::{Provider, Secret};
+use limbo_verify::{Provider, Secret, Timestamp};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::KeyFile;
 use crate::{Error, ReceiverUrl};
 
 const AFTER_ACCEPTANCE: Duration = Duration::from_millis(50);
 const AFTER_REFUSAL: Duration = Duration::from_millis(500);
+/// How long a temporary key outlasts the wait for it: the probes take time, and clocks differ.
+const KEY_MARGIN: Duration = Duration::from_hours(1);
 
 /// The running copies of a receiver, to be asked whether they hold a secret yet.
 ///
@@ -21,6 +24,7 @@ const AFTER_REFUSAL: Duration = Duration::from_millis(500);
 /// async fn rotate(client: &limbo::Client, url: &str) -> Result<(), Error> {
 ///     let replicas = Replicas::new([ReceiverUrl::new(url)?])?;
 ///     let key_file = KeyFile::open("limbo.keys")?;
+///     replicas.check_key_file::<Limbo>(&key_file).await?;
 ///     let issued = client.rotate_secret("31").await?;
 ///     key_file.prepend(&issued.secret)?;
 ///     replicas.wait_until_accepted::<Limbo>(&issued.secret).await
@@ -61,6 +65,21 @@ impl Replicas {
     pub fn patience(mut self, limit: Duration) -> Self {
         self.patience = limit;
         self
+    }
+
+    /// Proves that a change to `key_file` reaches every URL. Call it before you ask the vendor for
+    /// a secret: a receiver that reads a copy, or a mount of the file alone, would never get it.
+    ///
+    /// It adds a random key to the end of the file, waits until that is accepted, and takes it out
+    /// again, also when it fails or is dropped.
+    pub async fn check_key_file<P: Provider>(&self, key_file: &KeyFile) -> Result<(), Error> {
+        let end = Timestamp::now().checked_add(self.patience.saturating_add(KEY_MARGIN));
+        let key = key_file.add_temporary(end.unwrap_or(Timestamp::MAX))?;
+        let accepted = self.wait_until_accepted::<P>(&key.secret).await;
+        accepted.map_err(|error| Error::KeyFileNotFollowed {
+            path: key_file.path().to_owned(),
+            source: error.into(),
+        })
     }
 
     /// Waits until every URL accepts `secret`. It changes nothing, so it can be run again.

@@ -282,3 +282,47 @@ async fn five_failures_in_a_row_show_a_gap_even_after_the_endpoint_was_enabled_a
         assert_eq!(json!(missed(events).await.gaps()), gaps);
     }
 }
+
+#[tokio::test]
+async fn a_window_that_starts_before_the_endpoint_or_its_last_change_has_a_gap() {
+    let (early, day_2, day_3) = (
+        "2031-01-05T00:00:00Z",
+        "2031-03-02T00:00:00Z",
+        "2031-03-03T00:00:00Z",
+    );
+    let not_registered = json!({ "gap": "not_registered", "before": day_2 });
+    let changed = json!({ "gap": "changed", "at": day_3 });
+    for (created, updated, gaps) in [
+        (day_2, day_2, json!([not_registered])),
+        (day_2, day_3, json!([not_registered, changed])),
+        (early, day_3, json!([changed])),
+        (SINCE, SINCE, json!([])),
+    ] {
+        let mut endpoint = endpoint();
+        endpoint["attributes"]["created-at"] = created.into();
+        endpoint["attributes"]["updated-at"] = updated.into();
+        let client = limbo_with(endpoint, vec![]).await.limbo();
+        let missed = client.missed("31", time(SINCE)).await.unwrap();
+        let report = missed.handle(&receiver().await, None, succeed).await;
+        assert_eq!(json!(report.unwrap().gaps), gaps);
+    }
+}
+
+#[tokio::test]
+async fn no_event_is_lost_to_a_date_filter_in_a_zone_west_of_utc() {
+    let mock = Mock::new(|asked| {
+        let Some(date) = asked.query.get("filter[created-at-gte]") else {
+            return reply(200, json!({ "data": endpoint() }));
+        };
+        let (start, mut events) = (time(&format!("{date}T00:00:00-12:00")), newest_first(3));
+        events.retain(|event| time(event["attributes"]["created-at"].as_str().unwrap()) >= start);
+        reply(200, history_page(asked, &events, 100))
+    })
+    .await;
+    let missed = mock
+        .limbo()
+        .missed("31", time("2031-03-01T00:00:01Z"))
+        .await;
+    let ids: Vec<_> = missed.unwrap().map(|event| event.unwrap().id).collect();
+    assert_eq!(ids, ["evt_1", "evt_2"]);
+}

@@ -185,3 +185,14 @@ async fn a_vendors_words_stay_text_and_never_show_the_token() {
         "{words}"
     );
 }
+
+#[tokio::test]
+async fn a_broken_connection_keeps_its_source() {
+    let mock = Mock::new(|_| crate::mock::cut_off("{")).await;
+    let error = mock.limbo().endpoints().await.unwrap_err();
+    assert!(
+        std::error::Error::source(&error)
+            .unwrap()
+            .is::<reqwest::Error>()
+    );
+}

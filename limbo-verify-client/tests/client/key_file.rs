@@ -1,9 +1,11 @@
 //! The steps of a rotation on the receiver's side.
 
+use std::error::Error as _;
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use limbo_verify::{Keys, Limbo, Secret};
+use limbo_verify::{Keys, Limbo, Provider, Secret, Timestamp, Verifier};
 use limbo_verify_client::{Error, KeyFile, ReceiverUrl, Replicas};
 
 use crate::mock::{Mock, reply};
@@ -49,7 +51,8 @@ fn a_file_that_could_not_take_a_secret_is_refused_on_opening() {
             "{error}"
         );
     }
-    assert!(KeyFile::open_or_new(path("no/such/folder")).is_err());
+    let error = KeyFile::open_or_new(path("no/such/folder")).unwrap_err();
+    assert!(error.source().unwrap().is::<std::io::Error>());
     KeyFile::open_or_new(path("new")).unwrap();
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }
@@ -136,4 +139,52 @@ async fn a_server_that_says_yes_to_anything_has_not_accepted_the_secret() {
         "{error}"
     );
     assert!(Replicas::new([]).is_err());
+}
+
+/// A receiver that reads its keys from `path` for each request.
+async fn reading(path: PathBuf) -> Replicas {
+    let mock = Mock::new(move |asked| {
+        let verifier = Verifier::<Limbo>::new(Keys::from_file(&path).unwrap());
+        let verified = verifier.verify(&asked.body, &Limbo::find_signature(&asked.headers));
+        let code = verified.map_or_else(|refusal| refusal.code(), |_| "bad_payload");
+        reply(400, format!(r#"{{"error":"{code}"}}"#))
+    });
+    let replicas = Replicas::new([ReceiverUrl::new(&mock.await.origin).unwrap()]);
+    replicas.unwrap().in_a_row(2)
+}
+
+#[tokio::test]
+async fn only_a_receiver_that_sees_changes_passes_and_the_file_ends_as_it_was() {
+    for saved in ["whsec_a", "whsec_a\n", "\u{feff}whsec_a\r\n# a note"] {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mount) = (folder.path().join("keys"), folder.path().join("mount"));
+        fs::write(&path, saved).unwrap();
+        // Like a mount of one file, it stays with the inode.
+        fs::hard_link(&path, &mount).unwrap();
+        let file = KeyFile::open(&path).unwrap();
+
+        let follows = reading(path.clone()).await;
+        follows.check_key_file::<Limbo>(&file).await.unwrap();
+        let mounted = reading(mount).await.patience(Duration::ZERO);
+        let error = mounted.check_key_file::<Limbo>(&file).await.unwrap_err();
+        assert!(matches!(error, Error::KeyFileNotFollowed { .. }), "{error}");
+        assert_eq!(fs::read_to_string(&path).unwrap(), saved);
+    }
+}
+
+#[tokio::test]
+async fn the_trial_key_is_the_oldest_has_an_end_and_leaves_alone_when_dropped() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("keys");
+    fs::write(&path, "whsec_a\n").unwrap();
+    let (file, replicas) = (KeyFile::open(&path).unwrap(), reading(path.clone()).await);
+    let mut check = Box::pin(replicas.check_key_file::<Limbo>(&file));
+    assert!(futures_util::FutureExt::now_or_never(&mut check).is_none());
+
+    let keys = Keys::from_file(&path).unwrap();
+    assert_eq!(keys.newest().expose(), "whsec_a");
+    assert!(keys.secrets()[1].end().unwrap() < Timestamp::now() + Duration::from_hours(2));
+    fs::write(&path, fs::read_to_string(&path).unwrap() + "whsec_z\n").unwrap();
+    drop(check);
+    assert_eq!(fs::read_to_string(&path).unwrap(), "whsec_a\nwhsec_z\n");
 }

@@ -179,7 +179,7 @@ async fn filters_go_in_the_documented_form_and_the_time_of_day_is_applied_here()
     let asked = mock.last();
     assert_eq!(asked.route, "GET /api/v1/webhook-events");
     let query = json!({
-        "filter[type]": "a&b=c", "filter[created-at-gte]": "2031-03-01",
+        "filter[type]": "a&b=c", "filter[created-at-gte]": "2031-02-28",
         "page[number]": "1", "page[size]": "100"
     });
     assert_eq!(json!(asked.query), query);

@@ -9,3 +9,4 @@ mod limbo_shapes;
 mod mock;
 mod paging;
 mod requeue;
+mod tokens;

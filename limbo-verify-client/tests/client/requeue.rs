@@ -5,7 +5,7 @@ use std::time::Duration;
 use limbo_verify_client::limai::{Fate, Report, Stop};
 use serde_json::{Value, json};
 
-use crate::mock::{Mock, log_page, log_row, reply, webhook};
+use crate::mock::{Mock, log_page, log_row, reply, time, webhook};
 
 #[derive(Clone, Copy)]
 enum Retry {
@@ -13,7 +13,7 @@ enum Retry {
     Fails,
     NeverRuns,
     Gone,
-    Unreachable,
+    Refused(u16),
 }
 
 /// A LimAI with `count` failures. A requeued row changes only after the log has been read once.
@@ -48,7 +48,7 @@ async fn limai(count: u64, retry: fn(usize) -> Retry) -> Mock {
         for id in asked.json()["eventIds"].as_array().unwrap() {
             let n = id.as_str().unwrap()[4..].parse().unwrap();
             match retry(n) {
-                Retry::Unreachable => return reply(500, r#"{"error":"no queue"}"#),
+                Retry::Refused(status) => return reply(status, r#"{"error":"no queue"}"#),
                 Retry::Gone => {
                     skipped.push(json!({ "eventId": id, "reason": "payload_unavailable" }))
                 }
@@ -153,20 +153,71 @@ async fn payloads_that_are_gone_are_reported_and_stop_nothing() {
 }
 
 #[tokio::test]
-async fn a_failure_midway_still_accounts_for_every_delivery() {
-    let mock = limai(40, |n| {
-        if n == 5 {
-            Retry::Unreachable
+async fn a_500_queued_nothing_so_its_deliveries_are_not_tried() {
+    let mock = limai(3, |_| Retry::Refused(500)).await;
+    let report = run(&mock, PATIENT).await;
+    assert_eq!((report.not_tried, report.unfinished.len()), (3, 0));
+    let error = mock
+        .limai()
+        .retry("whk_ledger", &["evt_0"])
+        .await
+        .unwrap_err();
+    assert!(error.status() == Some(500) && !error.may_have_taken_effect());
+    assert!(
+        error.to_string().contains("nothing was requeued"),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn a_500_midway_leaves_its_batch_and_confirms_the_one_before() {
+    // The trial, a round of ten, and a round whose second batch starts at 11.
+    let retry = |n| {
+        if n == 11 {
+            Retry::Refused(500)
         } else {
             Retry::Succeeds
         }
-    })
-    .await;
-    let report = run(&mock, PATIENT).await;
+    };
+    let report = run(&limai(40, retry).await, PATIENT).await;
     assert!(matches!(&report.stopped, Some(Stop::Api(error)) if error.status() == Some(500)));
     assert_eq!(
-        report.delivered + report.unfinished.len() + report.not_tried,
-        40
+        (report.delivered, report.unfinished.len(), report.not_tried),
+        (21, 0, 19)
     );
-    assert!(report.not_tried > 0 && !report.is_complete());
+}
+
+#[tokio::test]
+async fn a_gateways_failure_may_have_queued_them() {
+    let report = run(&limai(3, |_| Retry::Refused(504)).await, PATIENT).await;
+    assert_eq!(
+        (&report.unfinished[0].fate, report.not_tried),
+        (&Fate::Unconfirmed, 2)
+    );
+}
+
+#[tokio::test]
+async fn a_time_in_which_the_webhook_may_have_got_nothing_is_a_gap() {
+    let not_registered = json!({ "gap": "not_registered", "before": webhook()["createdAt"] });
+    let changed = json!({ "gap": "changed", "at": webhook()["updatedAt"] });
+    for (since, verified, gaps) in [
+        (
+            Some("2031-01-01T00:00:00Z"),
+            true,
+            json!([not_registered, changed]),
+        ),
+        (Some("2031-02-01T00:00:00Z"), true, json!([changed])),
+        (Some("2031-03-01T00:00:00Z"), true, json!([])),
+        (None, false, json!([{ "gap": "not_receiving" }])),
+    ] {
+        let mut webhook = webhook();
+        webhook["isVerified"] = verified.into();
+        let mock = Mock::new(move |asked| match asked.query.is_empty() {
+            true => reply(200, &webhook),
+            false => reply(200, log_page(asked, &[])),
+        })
+        .await;
+        let missed = mock.limai().missed("whk_ledger", since.map(time)).await;
+        assert_eq!(json!(missed.unwrap().requeue().await.gaps), gaps);
+    }
 }

@@ -109,6 +109,8 @@ impl Program {
                 None => command.env_remove(name),
             };
         }
+        command.env_remove("LIMBO_API_EMAIL");
+        command.env_remove("LIMBO_API_PASSWORD");
         for vendor in Vendor::ALL {
             let secret = vendor.secret_variable();
             command

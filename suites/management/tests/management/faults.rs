@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use limbo_verify::Limbo;
 use limbo_verify_client::limbo::{EndpointUpdate, NewEndpoint};
-use limbo_verify_client::{Error, limai, limbo};
+use limbo_verify_client::{Api, Error, TokenSource, limai, limbo};
 use limbo_verify_sender::sandbox::{Fault, Sandbox};
 
 use crate::vendor::{LIMBO_KIND, Vendors, api, hours};
@@ -102,4 +102,17 @@ async fn a_rotation_whose_answer_is_cut_off_is_made_once_and_reported_as_uncerta
     let error = vendors.limbo.rotate_secret(&id).await.unwrap_err();
     assert!(error.may_have_taken_effect(), "{error}");
     assert_eq!(vendors.sandbox.calls(), calls + 1);
+}
+
+#[tokio::test]
+async fn a_client_that_logs_in_outlives_its_tokens() {
+    let vendors = Vendors::start().await;
+    let ((_service, id, _), sandbox) = (vendors.set_up_limbo().await, &vendors.sandbox);
+    let login = TokenSource::limbo_login(Sandbox::EMAIL, sandbox.token()).unwrap();
+    let client = limbo::Client::new(Api::new(&sandbox.base_url(), login).unwrap());
+    client.endpoint(&id).await.unwrap();
+    let calls = sandbox.calls();
+    sandbox.advance(hours(1)).await;
+    assert!(client.rotate_secret(&id).await.unwrap().resource.is_ok());
+    assert_eq!(sandbox.calls(), calls + 2, "one 401, and one rotation");
 }

@@ -21,6 +21,8 @@ async fn outage<P: Vendor>(
     kind: &str,
     days: u64,
 ) -> Timestamp {
+    // Limbo's times are whole seconds, and the window is to start after the set-up.
+    vendors.sandbox.advance(Duration::from_secs(2)).await;
     let start = vendors.sandbox.now().checked_sub(Duration::from_secs(1));
     service.set_down(true);
     for _ in 0..8 {
@@ -141,7 +143,7 @@ async fn after_limbo_disables_the_endpoint_its_events_are_each_handled_once_by_d
     vendors.sandbox.advance(hours(25 * 24)).await;
     let late = missed().await;
     assert!(
-        matches!(late.gaps(), [Gap::Expired { .. }]) && late.len() == 0,
+        matches!(late.gaps(), [Gap::Expired { .. }, Gap::Changed { .. }]) && late.len() == 0,
         "{late:?}"
     );
 }

@@ -101,7 +101,7 @@ impl Missed {
                 Err(refusal) => refusal.into(),
             })
         };
-        self.replay(tenant, once).await
+        self.run(tenant, once).await
     }
 
     /// Stores each event in `inbox`, whether or not its `data` decodes.
@@ -112,7 +112,7 @@ impl Missed {
         tenant: Option<&str>,
     ) -> Result<Report, Error> {
         let put = |event| async move { Step::from(inbox.put(&event).await) };
-        self.replay(tenant, put).await
+        self.run(tenant, put).await
     }
 
     /// Signs each event with the endpoint's `secret` and posts it to the running receiver.
@@ -128,11 +128,11 @@ impl Missed {
     /// }
     /// ```
     pub async fn deliver(self, to: &ReceiverUrl, secret: &Secret) -> Result<Report, Error> {
-        self.replay(None, |event| by_delivery(event.body, to, secret))
+        self.run(None, |event| by_delivery(event.body, to, secret))
             .await
     }
 
-    async fn replay<F>(
+    async fn run<F>(
         mut self,
         tenant: Option<&str>,
         step: impl Fn(RawEvent) -> F,
