@@ -54,7 +54,7 @@ impl Provider for Labyrinthe {
         "otp.failed",
         "test.ping",
     ];
-    /// Its last attempt comes 22.5 minutes after the first, and it keeps no history.
+    /// Its last attempt comes 22.5 minutes after the first, and it sends no event again.
     const RETENTION: Duration = Duration::from_secs(86_400);
 
     type Data = Data;
