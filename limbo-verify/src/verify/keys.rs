@@ -6,6 +6,7 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use crate::error::{SecretProblem, SetupError};
+use crate::verify::placeholder::is_placeholder;
 use crate::verify::secret::{Secret, read_env, refuse_as_name, trim};
 
 const MAX_FILE: usize = 64 * 1024;
@@ -42,11 +43,7 @@ impl Keys {
         let mut secrets = vec![Secret::from_env(name)?];
         let name = format!("{name}_PREVIOUS");
         match read_env(&name) {
-            Ok(text) => {
-                for word in trim(&text).split_whitespace() {
-                    secrets.push(parse_listed(word).map_err(|problem| problem.of(&name))?);
-                }
-            }
+            Ok(text) => secrets.extend(parse_list(&text).map_err(|problem| problem.of(&name))?),
             Err(SecretProblem::Unset) => {}
             Err(problem) => return Err(problem.of(name)),
         }
@@ -129,6 +126,16 @@ impl From<Secret> for Keys {
             file: None,
         }
     }
+}
+
+fn parse_list(text: &str) -> Result<Vec<Secret>, SecretProblem> {
+    let words: Vec<&str> = trim(text).split_whitespace().collect();
+    // Each word of `<no value>` or `(known after apply)` would pass as a key of its own.
+    let mut phrases = (2..=words.len().min(8)).flat_map(|length| words.windows(length));
+    if phrases.any(|phrase| is_placeholder(&Zeroizing::new(phrase.join(" ")))) {
+        return Err(SecretProblem::Placeholder);
+    }
+    words.into_iter().map(parse_listed).collect()
 }
 
 /// One word of a list. The key file's `until` and `#`, or a comma, would be a key anyone knows.

@@ -2,6 +2,7 @@
 
 pub(crate) mod clock;
 pub(crate) mod keys;
+mod placeholder;
 pub(crate) mod secret;
 pub(crate) mod signature;
 pub(crate) mod verifier;

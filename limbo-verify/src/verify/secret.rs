@@ -7,6 +7,7 @@ use sha2::Sha256;
 use zeroize::Zeroizing;
 
 use crate::error::{SecretProblem, SetupError};
+use crate::verify::placeholder::is_placeholder;
 
 /// A signing secret. It is never empty, never printed, and wiped when its last clone is dropped.
 ///
@@ -32,6 +33,7 @@ struct Keyed {
 
 impl Secret {
     /// Takes a secret as the vendor shows it, less any white space or byte-order mark around it.
+    /// An empty one is refused, and so is a placeholder such as `${NAME}` or `null`.
     pub fn new(text: impl Into<String>) -> Result<Self, SetupError> {
         Self::parse(&Zeroizing::new(text.into())).map_err(|problem| problem.of("the secret"))
     }
@@ -69,6 +71,9 @@ impl Secret {
         if text.contains(char::is_control) {
             return Err(SecretProblem::NotText);
         }
+        if is_placeholder(text) {
+            return Err(SecretProblem::Placeholder);
+        }
         Ok(Self {
             keyed: Arc::new(Keyed {
                 hmac: keyed_hmac(text.as_bytes()),
@@ -82,16 +87,17 @@ impl Secret {
     /// as `bad_signature`, or as a key like `""` that anyone can guess.
     pub(crate) fn parse_word(text: &str) -> Result<Self, SecretProblem> {
         const QUOTES: [char; 4] = ['"', '\'', '“', '”'];
-        let secret = Self::parse(text)?;
-        let text = secret.expose();
+        let text = trim(text);
         if text.starts_with(QUOTES) && text.ends_with(QUOTES) {
             Err(SecretProblem::Quoted)
         } else if text.contains("_SECRET=") || text.contains("_PREVIOUS=") {
             Err(SecretProblem::Assignment)
-        } else if text.contains(char::is_whitespace) {
-            Err(SecretProblem::SeveralWords)
         } else {
-            Ok(secret)
+            let secret = Self::parse(text)?;
+            let is_one_word = !text.contains(char::is_whitespace);
+            is_one_word
+                .then_some(secret)
+                .ok_or(SecretProblem::SeveralWords)
         }
     }
 

@@ -1,12 +1,14 @@
 //! Verification and decoding, which need no runtime.
 
 mod events;
+mod placeholders;
 mod properties;
 mod providers;
 mod queued;
 mod records;
 mod secrets;
 mod signatures;
+mod spellings;
 mod vectors;
 
 use limbo_verify::{Clock, Provider, Secret, Timestamp, Verifier};

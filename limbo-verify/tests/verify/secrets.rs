@@ -8,13 +8,13 @@ fn texts(keys: &Keys) -> Vec<&str> {
     keys.secrets().iter().map(Secret::expose).collect()
 }
 
-fn from_file(content: impl AsRef<[u8]>) -> Result<Keys, SetupError> {
+pub(crate) fn from_file(content: impl AsRef<[u8]>) -> Result<Keys, SetupError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, content).unwrap();
     Keys::from_file(&file)
 }
 
-fn problem(error: SetupError) -> SecretProblem {
+pub(crate) fn problem(error: SetupError) -> SecretProblem {
     assert!(!error.to_string().contains("s3cr3t"));
     assert_eq!(format!("{error:?}"), error.to_string());
     match error {
@@ -125,10 +125,22 @@ fn a_bad_key_file_names_the_cause_and_not_the_secret() {
     );
 }
 
+#[test]
+fn a_set_up_error_keeps_its_source() {
+    use std::error::Error;
+    use std::io::{self, ErrorKind};
+    let kind = |error: SetupError| Some(error.source()?.downcast_ref::<io::Error>()?.kind());
+    let unread = Keys::from_file("no/such/file").unwrap_err();
+    assert_eq!(kind(unread), Some(ErrorKind::NotFound));
+    let unusable = SetupError::Store(io::Error::from(ErrorKind::TimedOut).into());
+    assert_eq!(kind(unusable), Some(ErrorKind::TimedOut));
+}
+
 /// Runs itself again for each case, since a process cannot safely change its own variables.
 #[test]
 fn keys_come_from_the_environment_or_the_variable_at_fault_is_named() {
     const NAME: &str = "LIMBO_WEBHOOK_SECRET";
+    const PREVIOUS_IS_PLACEHOLDER: &str = "LIMBO_WEBHOOK_SECRET_PREVIOUS is a placeholder";
     if let Ok(expected) = std::env::var("EXPECTED") {
         let found = match Verifier::<Limbo>::from_env() {
             Ok(verifier) => format!("{:?}", texts(verifier.keys())),
@@ -141,6 +153,25 @@ fn keys_come_from_the_environment_or_the_variable_at_fault_is_named() {
         (Some("a"), Some(""), r#"["a"]"#),
         (Some("a"), Some("\u{feff} b  c\r\n"), r#"["a", "b", "c"]"#),
         (None, Some("b"), "LIMBO_WEBHOOK_SECRET is not set"),
+        (
+            Some("${LIMBO_WEBHOOK_SECRET}"),
+            None,
+            "LIMBO_WEBHOOK_SECRET is a placeholder",
+        ),
+        (
+            Some("{{ .Values.key }}"),
+            None,
+            "LIMBO_WEBHOOK_SECRET is a placeholder",
+        ),
+        (Some("a"), Some("$(OLD)"), PREVIOUS_IS_PLACEHOLDER),
+        (Some("a"), Some("b null"), PREVIOUS_IS_PLACEHOLDER),
+        (Some("a"), Some("b <no value> c"), PREVIOUS_IS_PLACEHOLDER),
+        (Some("a"), Some("[object Object]"), PREVIOUS_IS_PLACEHOLDER),
+        (
+            Some("a"),
+            Some("Error: no such item"),
+            PREVIOUS_IS_PLACEHOLDER,
+        ),
         (Some(""), None, "LIMBO_WEBHOOK_SECRET is empty"),
         (
             Some("a b"),

@@ -21,7 +21,9 @@ pub(crate) fn traced<'de, S: DeserializeSeed<'de>>(
             let dot = if path.is_empty() { "" } else { "." };
             path += &match segment {
                 Segment::Seq { .. } => segment.to_string(),
-                Segment::Map { key } if !is_field_name(key) => format!("{dot}*"),
+                Segment::Map { key } | Segment::Enum { variant: key } if !is_field_name(key) => {
+                    format!("{dot}*")
+                }
                 _ => format!("{dot}{segment}"),
             };
         }
