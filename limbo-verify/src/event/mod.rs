@@ -2,6 +2,7 @@
 
 pub(crate) mod decode;
 mod queued;
+mod raw_json;
 pub mod record;
 pub(crate) mod text_enum;
 
@@ -10,10 +11,9 @@ use std::fmt;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 pub use self::queued::Queued;
+pub use self::raw_json::RawJson;
 use crate::error::Refusal;
 use crate::provider::Provider;
 
@@ -90,35 +90,3 @@ impl<P: Provider<Data: PartialEq, Meta: PartialEq>> PartialEq for Event<P> {
 }
 
 impl<P: Provider<Data: Eq, Meta: Eq>> Eq for Event<P> {}
-
-/// JSON of a shape that the vendor does not document, kept as its text.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct RawJson(Box<RawValue>);
-
-impl RawJson {
-    /// The JSON text.
-    pub fn as_str(&self) -> &str {
-        self.0.get()
-    }
-
-    /// Decodes it into a type of your own, or a [`serde_json::Value`]. An error gives the path and
-    /// the kinds of value, never a value.
-    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
-        decode::traced("", &*self.0, std::marker::PhantomData).map_err(serde::de::Error::custom)
-    }
-}
-
-impl PartialEq for RawJson {
-    fn eq(&self, other: &Self) -> bool {
-        self.as_str() == other.as_str()
-    }
-}
-
-impl Eq for RawJson {}
-
-impl fmt::Debug for RawJson {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RawJson").field(&self.as_str()).finish()
-    }
-}

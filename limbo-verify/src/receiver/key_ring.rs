@@ -39,13 +39,20 @@ impl KeyRing {
         let mut secrets = keys.secrets().to_vec();
         for (key, secret) in secrets.iter_mut().enumerate() {
             let same = || known.iter().filter(|old| old.expose() == secret.expose());
-            if let Some(path) = keys.file()
+            if let Some(file) = &keys.file
                 && same().next().is_none()
                 && looks_cut(secret, &known)
             {
-                return Err(SecretProblem::CutShort.of(format!("key {key} in {path:?}")));
+                return Err(SecretProblem::CutShort.of(format!("key {key} in {:?}", file.path)));
             }
-            if !secret.has_ended(now)
+            let may_be_cut = key + 1 == keys.secrets().len()
+                && keys.file.as_ref().is_some_and(|file| file.stops_mid_line);
+            if may_be_cut
+                && secret.end().is_none()
+                && let Some(old) = same().next()
+            {
+                *secret = old.clone();
+            } else if !secret.has_ended(now)
                 && same().all(|old| old.has_ended(now))
                 && let Some(ended) = same().next()
             {

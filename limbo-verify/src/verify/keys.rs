@@ -1,6 +1,6 @@
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use zeroize::Zeroizing;
@@ -28,7 +28,16 @@ const MAX_FILE: usize = 64 * 1024;
 pub struct Keys {
     secrets: Arc<[Secret]>,
     #[cfg_attr(not(feature = "receiver"), expect(dead_code))]
-    file: Option<Arc<Path>>,
+    pub(crate) file: Option<Arc<Origin>>,
+}
+
+/// The file that keys were read from.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "receiver"), expect(dead_code))]
+pub(crate) struct Origin {
+    pub(crate) path: PathBuf,
+    /// Its last line has no end, so an `until` may be still to come.
+    pub(crate) stops_mid_line: bool,
 }
 
 impl Keys {
@@ -87,7 +96,11 @@ impl Keys {
                 secrets.push(parse_entry(entry).map_err(|problem| problem.of(origin()))?);
             }
         }
-        Self::collect(secrets, Some(path.into())).map_err(whole)
+        let origin = Origin {
+            path: path.to_owned(),
+            stops_mid_line: !text.ends_with(['\n', '\r']),
+        };
+        Self::collect(secrets, Some(origin.into())).map_err(whole)
     }
 
     /// The secret to sign with.
@@ -101,15 +114,9 @@ impl Keys {
         &self.secrets
     }
 
-    /// The file that they were read from.
-    #[cfg(feature = "receiver")]
-    pub(crate) fn file(&self) -> Option<&Path> {
-        self.file.as_deref()
-    }
-
     fn collect(
         secrets: impl IntoIterator<Item = Secret>,
-        file: Option<Arc<Path>>,
+        file: Option<Arc<Origin>>,
     ) -> Result<Self, SecretProblem> {
         let secrets: Arc<[Secret]> = secrets.into_iter().collect();
         if secrets.is_empty() {

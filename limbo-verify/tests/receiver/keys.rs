@@ -146,3 +146,21 @@ async fn an_end_date_can_be_moved_until_it_has_passed() {
         assert_eq!(accepted(&receiver).await == [ONE], works, "{end:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_line_cut_before_an_end_date_still_to_come_keeps_that_date() {
+    use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+    static TIME: AtomicI64 = AtomicI64::new(0);
+    for (rest, expected) in [(" ", &[TWO][..]), ("\n", &[ONE, TWO])] {
+        TIME.store(NOW - 2, Relaxed);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("{TWO}\n{ONE} until 2030-03-17T17:46:39Z\n")).unwrap();
+        let clock = Clock::from_fn(|| Timestamp::from_second(TIME.load(Relaxed)).unwrap());
+        let receiver = Receiver::with_key_file(file.path()).clock(clock);
+        let receiver = receiver.start(MemoryStore::new()).await.unwrap();
+        std::fs::write(&file, format!("{TWO}\n{ONE}{rest}")).unwrap();
+        sleep(2).await;
+        TIME.store(NOW, Relaxed);
+        assert_eq!(accepted(&receiver).await, expected);
+    }
+}

@@ -1,4 +1,4 @@
-//! Values that are spelt another way. `scripts/test` also runs these under serde_json's
+//! Values that are spelt another way. CI also runs these under serde_json's
 //! `arbitrary_precision`.
 
 use std::collections::HashMap;

@@ -6,10 +6,10 @@ use std::marker::PhantomData;
 
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::Parts;
 use super::scalar::{Text, TimeSeed};
+use crate::event::raw_json::JsonText;
 use crate::provider::Provider;
 
 #[inline]
@@ -33,7 +33,7 @@ impl<'de, P: Provider> Visitor<'de> for Fill<'_, P> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let (names, parts) = (P::ENVELOPE, self.0);
         let [mut has_id, mut has_kind, mut has_time, mut has_data] = [false; 4];
-        let mut early_data = RawValue::NULL;
+        let mut early_data = JsonText("null".into());
 
         while let Some(Text(name)) = map.next_key()? {
             let name = &*name;
@@ -70,7 +70,8 @@ impl<'de, P: Provider> Visitor<'de> for Fill<'_, P> {
             return Err(Error::custom("not an event"));
         }
         if parts.data.is_err() {
-            let decoded = DataSeed::<P>::new(&parts.kind).deserialize(early_data);
+            let mut data = serde_json::Deserializer::from_str(&early_data.0);
+            let decoded = DataSeed::<P>::new(&parts.kind).deserialize(&mut data);
             parts.data = Ok(decoded.map_err(|_| Error::missing_field(names.data))?);
         }
         Ok(())
