@@ -78,6 +78,9 @@ pub trait Provider: Clone + Debug + Send + Sync + Unpin + 'static {
 
     /// Decodes the `data` of an event of type `kind`. An unknown type must not be an error: keep
     /// its data as [`RawJson`](crate::RawJson). Absent `data` reads as `null`.
+    ///
+    /// If it fails, it is called again with a reader that takes numbers for text, digits for
+    /// integers, and an `Option` that does not fit for `None`.
     fn decode_data<'de, D: Deserializer<'de>>(kind: &str, data: D) -> Result<Self::Data, D::Error>;
 
     /// Where in `meta` the envelope's text field `name` goes, if it is kept.

@@ -131,10 +131,7 @@ impl<P: Provider> Verifier<P> {
 
 fn is_any_vendors_event(body: &[u8]) -> bool {
     fn fits<P: Provider>(body: &[u8]) -> bool {
-        match decode::body::<P>(body) {
-            Ok(decode::Decoded::Event(parts)) => parts.check_envelope().is_ok(),
-            other => other.is_ok(),
-        }
+        decode::body::<P>(body).is_ok_and(|decoded| decoded.envelope_fault().is_none())
     }
     fits::<Limbo>(body) || fits::<Labyrinthe>(body) || fits::<LimAi>(body)
 }

@@ -74,7 +74,7 @@ impl<P: Provider> Receiver<P> {
     /// Begins a receiver that follows a [key file](Keys::from_file), such as a mounted secret.
     ///
     /// A change takes effect within about a second. The file must be good at the start; after
-    /// that a bad or missing one is logged and the last good keys stay.
+    /// that a bad, half-written or missing one is logged and the last good keys stay.
     pub fn with_key_file(path: impl Into<PathBuf>) -> Builder<P> {
         Builder::new(Source::File(path.into()), Window::new())
     }

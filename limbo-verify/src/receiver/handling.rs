@@ -148,7 +148,8 @@ impl<P: Provider> Receiver<P> {
 
     /// Replaces the keys of this receiver and its clones, without pausing deliveries.
     ///
-    /// Fails on a receiver with tenants, whose keys come from its look-up.
+    /// A key that has ended stays ended. Fails on keys from a file that looks half-written, and on
+    /// a receiver with tenants, whose keys come from its look-up.
     pub fn replace_keys(&self, keys: impl Into<Keys>) -> Result<(), SetupError> {
         self.0.gate.replace_keys(keys.into())
     }

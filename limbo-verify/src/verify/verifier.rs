@@ -123,7 +123,10 @@ impl<P: Provider> Window<P> {
         };
         let time = decode::signed_time(signature.time, decoded.as_ref());
         let age = time.map_or(0, |time| now.as_second().saturating_sub(time));
-        self.check_age(age)?;
+        if let Err(stale) = self.check_age(age) {
+            let odd = decoded.as_ref().and_then(Decoded::envelope_fault);
+            return Err(odd.unwrap_or(stale));
+        }
         Ok(Verified {
             body,
             key,

@@ -184,7 +184,11 @@ async fn an_inbox_still_needs_an_id_and_proof_of_freshness() {
     let receiver = receiver.start_inbox(List::default()).await.unwrap();
     for (body, code) in [
         (&br#"{"id":7,"timestamp":1900000000}"#[..], "stored"),
-        (br#"{"id":8,"timestamp":1800000000}"#, "too_old"),
+        (br#"{"id":8,"timestamp":1800000000}"#, "bad_payload"),
+        (
+            br#"{"id":"b","event":"t","timestamp":1800000000}"#,
+            "too_old",
+        ),
         (
             br#"{"id":"a","event":"t","timestamp":"now"}"#,
             "bad_payload",

@@ -72,6 +72,13 @@ pub(crate) fn signed_time<P: Provider>(
 }
 
 impl<P: Provider> Decoded<P> {
+    pub(crate) fn envelope_fault(&self) -> Option<Refusal> {
+        match self {
+            Self::Event(parts) => parts.envelope_fault(),
+            Self::Challenge(_) => None,
+        }
+    }
+
     #[inline]
     pub(crate) fn into_event(self, body: Bytes) -> Result<Event<P>, Refusal> {
         match self {
@@ -104,14 +111,20 @@ impl<P: Provider> Parts<P> {
         self.time.timestamp().ok_or_else(out_of_range)
     }
 
+    #[inline]
+    fn envelope_fault(&self) -> Option<Refusal> {
+        match &self.data {
+            Err(fault @ Refusal::BadPayload(_)) => Some(fault.clone()),
+            _ => None,
+        }
+    }
+
     /// Fails unless the id, type and time are all as the provider documents them.
-    #[cfg(any(feature = "receiver", feature = "diagnose"))]
+    #[cfg(feature = "receiver")]
     #[inline]
     pub(crate) fn check_envelope(&self) -> Result<(), Refusal> {
-        match &self.data {
-            Err(fault @ Refusal::BadPayload(_)) => Err(fault.clone()),
-            _ => self.timestamp().map(drop),
-        }
+        self.envelope_fault()
+            .map_or_else(|| self.timestamp().map(drop), Err)
     }
 
     #[inline]
