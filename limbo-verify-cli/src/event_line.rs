@@ -40,7 +40,9 @@ pub(crate) fn with_body(facts: &impl Serialize, body: &[u8]) -> String {
     let mut line = serde_json::to_string(facts).expect("the facts are plain fields");
     line.pop();
     line.push_str(r#","event":"#);
-    push_on_one_line(&mut line, &String::from_utf8_lossy(body));
+    // An inbox keeps a body with a byte-order mark, which is not JSON.
+    let body = String::from_utf8_lossy(body);
+    push_on_one_line(&mut line, body.trim_start_matches('\u{feff}'));
     line.push('}');
     line
 }
