@@ -5,7 +5,8 @@ use actix_web::dev::Payload;
 use actix_web::{FromRequest, HttpMessage, HttpRequest, web};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use limbo_verify::receiver::{Claimed, Delivery, FinishOnDrop};
+use limbo_verify::adapter::{Admitted, FinishOnDrop};
+use limbo_verify::receiver::Claimed;
 use limbo_verify::{Event, Outcome, Provider, RawEvent, Receiver};
 
 use crate::{Answer, request};
@@ -31,7 +32,7 @@ use crate::{Answer, request};
 /// ```
 #[derive(Debug)]
 #[must_use = "nothing is handled or deduplicated until `once` is called"]
-pub struct Webhook<P: Provider>(Delivery<P>);
+pub struct Webhook<P: Provider>(Admitted<P>);
 
 impl<P: Provider> Webhook<P> {
     /// Runs `handler` on the event, unless it is done or in flight.

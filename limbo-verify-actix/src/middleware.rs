@@ -9,7 +9,8 @@ use actix_web::http::header::CONTENT_ENCODING;
 use actix_web::web::{JsonConfig, PayloadConfig};
 use actix_web::{Error, HttpMessage, ResponseError};
 use futures_util::future::LocalBoxFuture;
-use limbo_verify::receiver::{Claimed, Delivery, FinishOnDrop};
+use limbo_verify::adapter::{Admitted, FinishOnDrop};
+use limbo_verify::receiver::Claimed;
 use limbo_verify::{Outcome, Provider, Receiver};
 
 use crate::{Answer, request};
@@ -94,7 +95,7 @@ where
 }
 
 async fn handle<P: Provider, S, B>(
-    delivery: Delivery<P>,
+    delivery: Admitted<P>,
     request: ServiceRequest,
     inner: Rc<S>,
 ) -> Result<ServiceResponse<EitherBody<B>>, Error>

@@ -2,7 +2,8 @@
 
 use actix_web::dev::Payload;
 use actix_web::{HttpMessage, HttpRequest};
-use limbo_verify::receiver::{Claimed, Delivery, Head};
+use limbo_verify::adapter::{Admitted, Head};
+use limbo_verify::receiver::Claimed;
 use limbo_verify::{Outcome, Provider, Receiver};
 
 pub(crate) struct RequestHead<'a>(pub(crate) &'a HttpRequest);
@@ -31,7 +32,7 @@ pub(crate) async fn delivery<P: Provider>(
     receiver: Option<&Receiver<P>>,
     request: &HttpRequest,
     payload: Payload,
-) -> Result<Delivery<P>, Outcome> {
+) -> Result<Admitted<P>, Outcome> {
     let claimed = request.extensions().get::<Claimed<P>>().cloned();
     match (
         claimed.and_then(|claimed| claimed.delivery(receiver)),

@@ -3,7 +3,8 @@ use std::fmt::Display;
 use axum::extract::{FromRef, FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use futures_util::FutureExt;
-use limbo_verify::receiver::{Claimed, Delivery, FinishOnDrop};
+use limbo_verify::adapter::{Admitted, FinishOnDrop};
+use limbo_verify::receiver::Claimed;
 use limbo_verify::{Event, Outcome, Provider, RawEvent, Receiver};
 
 use crate::{Answer, request};
@@ -30,7 +31,7 @@ use crate::{Answer, request};
 /// ```
 #[derive(Debug)]
 #[must_use = "nothing is handled or deduplicated until `once` is called"]
-pub struct Webhook<P: Provider>(Delivery<P>);
+pub struct Webhook<P: Provider>(Admitted<P>);
 
 impl<P: Provider> Webhook<P> {
     /// Runs `handler` on the event, unless it is done or in flight.

@@ -7,7 +7,7 @@ use axum::http::header::CONTENT_ENCODING;
 use axum::http::{Request, Response};
 use axum::response::IntoResponse;
 use futures_util::future::BoxFuture;
-use limbo_verify::receiver::FinishOnDrop;
+use limbo_verify::adapter::FinishOnDrop;
 use limbo_verify::{Provider, Receiver};
 use tower::{Layer, Service};
 

@@ -7,7 +7,8 @@ use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
-use limbo_verify::receiver::{Claimed, Delivery, Head};
+use limbo_verify::adapter::{Admitted, Head};
+use limbo_verify::receiver::Claimed;
 use limbo_verify::{Outcome, Provider, Receiver};
 
 pub(crate) struct RequestHead<'a>(pub(crate) &'a mut Parts);
@@ -45,7 +46,7 @@ pub(crate) async fn delivery<P: Provider>(
     receiver: &Receiver<P>,
     parts: &mut Parts,
     body: impl HttpBody<Data = Bytes, Error: Into<BoxError>>,
-) -> Result<Delivery<P>, Outcome> {
+) -> Result<Admitted<P>, Outcome> {
     let claimed = parts.extensions.get::<Claimed<P>>();
     if let Some(delivery) = claimed.and_then(|claimed| claimed.delivery(Some(receiver))) {
         return Ok(delivery);

@@ -25,14 +25,24 @@ mod sqlite;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sqlx;
 
+pub use limbo_verify::inbox::{Verdict, Worker};
+
+/// A worker on a [`SqlInbox`], before it starts.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub type WorkerBuilder<P> = limbo_verify::inbox::WorkerBuilder<P, SqlInbox>;
+
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 pub use crate::driver::AnyStore;
-pub use crate::error::{Error, TxError};
+pub use crate::error::{DatabaseError, Error, TxError};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub use crate::inbox::{Counts, Entry, Filter, SqlInbox, State, Verdict, Worker, WorkerBuilder};
+pub use crate::inbox::{
+    Action, BodyState, Bulk, Counts, Entry, Filter, Skipped, SqlInbox, State, Status,
+};
 #[cfg(feature = "postgres")]
 pub use crate::postgres::PostgresStore;
 #[cfg(feature = "redis")]
 pub use crate::redis::RedisStore;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use crate::sql::{Migration, SqlStore};
 #[cfg(feature = "sqlite")]
 pub use crate::sqlite::SqliteStore;

@@ -11,7 +11,11 @@ mod run;
 mod verify;
 
 #[cfg(feature = "receiver")]
+pub mod adapter;
+#[cfg(feature = "receiver")]
 pub mod backend;
+#[cfg(feature = "receiver")]
+pub mod inbox;
 pub mod labyrinthe;
 pub mod limai;
 pub mod limbo;

@@ -74,9 +74,9 @@ impl<S: Store> Jobs<S> {
     /// Whether the event is done or in flight. A store tells that only in answer to a claim.
     async fn is_known(&self, event: &RawEvent) -> bool {
         let (token, lease) = (Token::random(), Duration::from_millis(1));
-        let claim = self.store.claim(event.key(), token, lease).await;
+        let claim = self.store.claim(event.event_key(), token, lease).await;
         if let Ok(Claim::Acquired) = claim {
-            let _ = self.store.release(event.key(), token).await;
+            let _ = self.store.release(event.event_key(), token).await;
         }
         matches!(claim, Ok(Claim::Done | Claim::InFlight))
     }

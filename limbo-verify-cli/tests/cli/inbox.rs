@@ -100,7 +100,7 @@ fn parked_events_are_listed_requeued_and_dropped() {
             .contains("data.balance")
     );
     assert_eq!(inbox(&folder, "drop 1 99").lines(1)[0]["ok"], true);
-    assert!(inbox(&folder, "show 1").lines(1).is_empty());
+    assert_eq!(inbox(&folder, "show 1").line(0)["state"], "dropped");
     assert_eq!(inbox(&folder, "requeue --parked").line(0)["number"], 2);
     assert_eq!(inbox(&folder, "list").line(0)["state"], "waiting");
 }

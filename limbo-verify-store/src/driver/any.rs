@@ -44,6 +44,10 @@ impl Store for AnyStore {
         self.store.prepare().await
     }
 
+    fn group(&self) -> Option<&limbo_verify::backend::Group> {
+        self.store.group()
+    }
+
     async fn claim(
         &self,
         key: EventKey<'_>,

@@ -1,33 +1,51 @@
-//! The inbox: events are committed by a receiver, and handled afterwards by workers.
+//! The inbox's statements. What to take, retry and park is decided in `limbo_verify::inbox`.
 
-mod admin;
-mod attempt;
-mod builder;
+mod bulk;
+mod consumer;
+mod endpoint;
+mod entry;
+mod filing;
 #[cfg(feature = "metrics")]
 mod gauges;
-pub(crate) mod session;
-mod worker;
+mod leases;
+mod put;
+mod records;
+mod search;
+mod status;
+mod sweep;
+mod take;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
-use limbo_verify::RawEvent;
-use limbo_verify::receiver::{Inbox, Put, StoreError, async_trait};
-use tokio::sync::{Mutex, watch};
+use futures_util::FutureExt;
+use limbo_verify::backend::{self, Consumer, Group, Queue, Subscription};
+use limbo_verify::inbox::WorkerBuilder;
+use limbo_verify::receiver::{Builder, Inbox, Put, StoreError, async_trait};
+use limbo_verify::{Provider, RawEvent};
+use tokio::sync::Mutex;
 
-pub use self::admin::{Counts, Entry, Filter, State};
-pub use self::attempt::Verdict;
-pub use self::builder::WorkerBuilder;
-use self::session::{InboxSession, PutRequest};
-pub use self::worker::Worker;
+pub use self::bulk::{Action, Bulk, Skipped};
+use self::consumer::SqlConsumer;
+pub(crate) use self::endpoint::Endpoint;
+pub use self::entry::{BodyState, Entry, Filter, State};
+use self::put::{PutRequest, SKIP_USED_NUMBERS};
+pub use self::status::{Counts, Status};
 use crate::Error;
-use crate::driver::{Backend, Lane, Link, StoredKey, check_name, millis};
+use crate::driver::{Backend, check_name, millis};
+use crate::sql::{Batches, Call, Database, Fault, IdRequest, Link, Row, on_background};
+
+/// How long a call that looks into the inbox may take.
+const ADMIN: Duration = Duration::from_secs(30);
+
+type Task = tokio_util::task::AbortOnDropHandle<()>;
 
 /// One endpoint's inbox in SQLite or PostgreSQL, for any number of providers. Clones share it.
 ///
-/// Give it to an [`InboxReceiver`](limbo_verify::InboxReceiver) to fill it, and start a
-/// [`worker`](Self::worker), in this process or another, to empty it.
+/// It does all that `SqliteStore` and `PostgresStore` do but transactions and a receiver's ids, so
+/// a URL can choose its database.
 ///
 /// ```no_run
 /// use limbo_verify::{InboxReceiver, Limbo, Verifier};
@@ -41,91 +59,267 @@ use crate::driver::{Backend, Lane, Link, StoredKey, check_name, millis};
 #[derive(Clone)]
 pub struct SqlInbox(Arc<Shared>);
 
+/// Each connection is opened when it is first needed.
 struct Shared {
-    name: Arc<str>,
-    puts: Lane<PutRequest>,
-    admin: Mutex<Link<dyn InboxSession>>,
-    /// Tells the workers in this process that there is work, ahead of their next poll.
-    arrivals: watch::Sender<()>,
+    endpoint: Arc<Endpoint>,
+    puts: OnceLock<Batches<PutRequest>>,
+    ids: OnceLock<Batches<IdRequest>>,
+    /// For looking into the inbox, which can be slow.
+    admin: Arc<Mutex<Link>>,
+    /// For sweeps and probes.
+    upkeep: Arc<Mutex<Link>>,
+    sweeper: OnceLock<Task>,
+    listener: std::sync::Mutex<Weak<Task>>,
+    group: Group,
     #[cfg(feature = "metrics")]
-    gauges: gauges::Gauges,
+    gauges: std::sync::Once,
 }
 
 impl SqlInbox {
     /// An inbox in the file that `pool` opens. `name` is the endpoint's.
     #[cfg(feature = "sqlite")]
     pub fn sqlite(pool: sqlx::SqlitePool, name: &str) -> Self {
-        Self::new(name, crate::sqlite::inbox(pool))
+        crate::SqliteStore::new(pool, name).inbox().clone()
     }
 
     /// An inbox in the database that `pool` connects to. `name` is the endpoint's.
     #[cfg(feature = "postgres")]
     pub fn postgres(pool: sqlx::PgPool, name: &str) -> Self {
-        Self::new(name, crate::postgres::inbox(pool))
+        crate::PostgresStore::new(pool, name).inbox().clone()
     }
 
     /// Connects to `sqlite:PATH` or `postgres://…`, and creates the file and tables if they are
     /// missing. `name` is the endpoint's.
     pub async fn connect(url: &str, name: &str) -> Result<Self, Error> {
-        check_name(name)?;
+        Self::at(url, name, true).await
+    }
+
+    /// As [`connect`](Self::connect), but it fails where that would create the file or tables.
+    pub async fn open(url: &str, name: &str) -> Result<Self, Error> {
+        Self::at(url, name, false).await
+    }
+
+    async fn at(url: &str, name: &str, may_create: bool) -> Result<Self, Error> {
         let inbox = match Backend::of(url)?.0 {
             #[cfg(feature = "sqlite")]
-            Backend::Sqlite => Self::sqlite(crate::sqlite::pool(url)?, name),
+            Backend::Sqlite => Self::sqlite(crate::sqlite::pool(url, may_create)?, name),
             #[cfg(feature = "postgres")]
             Backend::Postgres => Self::postgres(crate::postgres::pool(url)?, name),
             Backend::Redis => {
-                return Err(Error::Setup(
-                    "an inbox needs SQLite or PostgreSQL; Redis holds only ids".into(),
-                ));
+                let advice = "an inbox needs SQLite or PostgreSQL; Redis holds only ids";
+                return Err(Error::Setup(advice.into()));
             }
             #[allow(unreachable_patterns, reason = "reachable when a feature is off")]
             backend => return Err(backend.not_built()),
         };
-        inbox.0.puts.link().connect().await?;
+        inbox.settle(may_create).await?;
         Ok(inbox)
     }
 
-    fn new(name: &str, link: Link<dyn InboxSession>) -> Self {
+    pub(crate) fn on(database: Arc<dyn Database>, name: &str) -> Self {
         Self(Arc::new(Shared {
-            name: name.into(),
-            admin: Mutex::new(link.another()),
-            puts: Lane::new(link),
-            arrivals: watch::Sender::new(()),
+            admin: Arc::new(Mutex::new(Link::new(&database))),
+            upkeep: Arc::new(Mutex::new(Link::new(&database))),
+            endpoint: Arc::new(Endpoint::new(database, name)),
+            puts: OnceLock::new(),
+            ids: OnceLock::new(),
+            sweeper: OnceLock::new(),
+            listener: std::sync::Mutex::default(),
+            group: Group::default(),
             #[cfg(feature = "metrics")]
-            gauges: gauges::Gauges::default(),
+            gauges: std::sync::Once::new(),
         }))
     }
+
+    /// How long an event that finishes through this handle or its clones keeps its body, to be
+    /// shown and replayed. The default is 7 days. With zero, a body goes as its event finishes.
+    #[must_use]
+    pub fn keep_bodies(self, time: Duration) -> Self {
+        self.endpoint().keep_bodies.store(millis(time), Relaxed);
+        self
+    }
+
+    /// Begins a receiver that fills the inbox, and a worker for its events. `receiver` is a
+    /// [`Verifier`](limbo_verify::Verifier), or a receiver's [`Builder`] with its settings, key
+    /// file or tenants.
+    pub fn receive<P: Provider>(
+        &self,
+        receiver: impl Into<Builder<P>>,
+    ) -> WorkerBuilder<P, Self, (), Builder<P>> {
+        self.worker().receive(receiver)
+    }
+
+    /// Begins a worker for the events of provider `P`, with no receiver.
+    ///
+    /// ```no_run
+    /// use limbo_verify::{Event, Limbo};
+    /// use limbo_verify_store::{Error, SqlInbox};
+    ///
+    /// async fn save(event: Event<Limbo>) -> std::io::Result<()> {
+    ///     println!("{}", event.id);
+    ///     Ok(())
+    /// }
+    ///
+    /// # async fn work(inbox: SqlInbox) -> Result<(), Error> {
+    /// let worker = inbox.worker().concurrency(4).start(save).await?;
+    /// // At shutdown:
+    /// worker.drain().await;
+    /// # Ok(()) }
+    /// ```
+    pub fn worker<P: Provider>(&self) -> WorkerBuilder<P, Self> {
+        WorkerBuilder::new(self.clone())
+    }
+
+    /// Drains every receiver and worker that was started from this handle or its clones.
+    pub async fn drain(&self) {
+        self.0.group.drain().await;
+    }
+
+    /// Whether events can be taken and worked, for a health route. It turns false within 5 s of the
+    /// database going away or being locked, of a worker stalling, and of a drain beginning.
+    ///
+    /// However often it is called, the database is asked at most once a second.
+    pub async fn is_healthy(&self) -> bool {
+        let (link, name) = (Arc::clone(&self.0.upkeep), &self.endpoint().quoted);
+        let probe = move || {
+            let write = format!(
+                "UPDATE limbo_verify_inbox SET version = 0 WHERE number < 0;
+                 UPDATE limbo_verify_sources SET last_received_at = last_received_at WHERE endpoint = {name}"
+            );
+            async move {
+                let mut link = link.lock().await;
+                link.call_within(ADMIN, &write, |c, sql| c.commit(sql.clone()).boxed())
+                    .await?;
+                Ok(())
+            }
+        };
+        self.0.group.is_healthy(probe).await
+    }
+
+    pub(crate) fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.0.endpoint
+    }
+
+    pub(crate) fn ids(&self) -> &Batches<IdRequest> {
+        self.0.ids.get_or_init(|| Batches::new(self.endpoint()))
+    }
+
+    /// Readies the tables for a service, which also keeps them swept. Gives their place.
+    pub(crate) async fn prepare_tables(&self) -> Result<String, Error> {
+        let place = self.settle(true).await?;
+        let (endpoint, link) = (Arc::clone(self.endpoint()), Arc::clone(&self.0.upkeep));
+        let sweep = || Task::new(backend::spawn(sweep::keep_sweeping(endpoint, link)));
+        self.0.sweeper.get_or_init(sweep);
+        Ok(place)
+    }
+
+    async fn prepare_inbox(&self) -> Result<(), Error> {
+        self.prepare_tables().await?;
+        #[cfg(feature = "metrics")]
+        self.0.gauges.call_once(|| {
+            tokio::spawn(gauges::keep_reporting(Arc::downgrade(&self.0)));
+        });
+        Ok(())
+    }
+
+    async fn settle(&self, may_create: bool) -> Result<String, Error> {
+        check_name(&self.endpoint().name)?;
+        let database = Arc::clone(&self.endpoint().database);
+        on_background(async move { database.settle(may_create).await.map(Into::into) }).await
+    }
+
+    /// Hears of other processes' events, for as long as this handle has a worker.
+    fn listener(&self) -> Arc<Task> {
+        let mut listener = self
+            .0
+            .listener
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        listener.upgrade().unwrap_or_else(|| {
+            let endpoint = Arc::clone(self.endpoint());
+            let listen = async move {
+                endpoint
+                    .database
+                    .listen(&|words| endpoint.hear(words))
+                    .await
+            };
+            let task = Arc::new(Task::new(backend::spawn(listen)));
+            *listener = Arc::downgrade(&task);
+            task
+        })
+    }
+
+    async fn ask<A: Send + Sync + 'static, T: Send + 'static>(
+        &self,
+        limit: Duration,
+        argument: A,
+        call: Call<(Arc<Endpoint>, A), T>,
+    ) -> Result<T, Error> {
+        let (link, argument) = (
+            Arc::clone(&self.0.admin),
+            (Arc::clone(self.endpoint()), argument),
+        );
+        on_background(async move { link.lock().await.call_within(limit, &argument, call).await })
+            .await
+    }
+}
+
+/// Of rows with a number and a size, the first numbers whose sizes come to about `limit`.
+fn within_bytes(rows: Vec<Row>, limit: u64) -> Result<Vec<i64>, Fault> {
+    let (mut numbers, mut bytes) = (Vec::new(), 0);
+    for mut row in rows {
+        numbers.push(row.next()?);
+        bytes += row.next::<u64>()?;
+        if bytes >= limit {
+            break;
+        }
+    }
+    Ok(numbers)
 }
 
 #[async_trait]
 impl Inbox for SqlInbox {
     async fn prepare(&self) -> Result<(), StoreError> {
-        check_name(&self.0.name)?;
-        self.0.puts.prepare().await?;
-        #[cfg(feature = "metrics")]
-        gauges::start(self, None);
+        Ok(self.prepare_inbox().await?)
+    }
+
+    async fn expect(&self, provider: &'static str) -> Result<(), StoreError> {
+        let endpoint = self.endpoint();
+        let script =
+            endpoint.note_source(provider, "NULL") + endpoint.sql.for_postgres(SKIP_USED_NUMBERS);
+        self.ask(ADMIN, script, |c, (_, script)| {
+            c.commit(script.clone()).boxed()
+        })
+        .await?;
         Ok(())
     }
 
+    fn group(&self) -> Option<&Group> {
+        Some(&self.0.group)
+    }
+
     async fn put(&self, event: &RawEvent, retention: Duration) -> Result<Put, StoreError> {
-        let request = PutRequest {
-            key: StoredKey::new(&self.0.name, event.key()).digest(),
-            endpoint: Arc::clone(&self.0.name),
-            event: event.clone(),
-            retention: millis(retention),
-        };
-        let put = self.0.puts.ask(request).await?;
-        if put == Put::Stored {
-            self.0.arrivals.send_replace(());
-        }
-        Ok(put)
+        let puts = self.0.puts.get_or_init(|| Batches::new(self.endpoint()));
+        Ok(puts
+            .ask(PutRequest::new(self.endpoint(), event, retention))
+            .await?)
+    }
+}
+
+#[async_trait]
+impl Queue for SqlInbox {
+    type Error = Error;
+
+    async fn consumer(&self, worker: Subscription) -> Result<Box<dyn Consumer>, Error> {
+        self.prepare_inbox().await?;
+        Ok(Box::new(SqlConsumer::new(self, worker)))
     }
 }
 
 impl fmt::Debug for SqlInbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SqlInbox")
-            .field("name", &self.0.name)
-            .finish_non_exhaustive()
+        f.debug_tuple("SqlInbox")
+            .field(&self.endpoint().name)
+            .finish()
     }
 }

@@ -1,27 +1,26 @@
-//! PostgreSQL. Every write is one statement that commits by itself, so a replica that freezes
-//! holds no lock, and each takes its row locks in the order of the keys, so none can deadlock.
+//! PostgreSQL, directly or through a pooler in either mode.
 
-mod ids;
-mod inbox;
-mod session;
+mod connection;
+mod migrate;
+mod transaction;
 mod url;
 
-use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use limbo_verify::{Event, Provider};
-use sqlx::error::DatabaseError;
-use sqlx::postgres::PgDatabaseError;
-use sqlx::{PgConnection, PgPool};
+use limbo_verify::receiver::async_trait;
+use sqlx::postgres::{PgConnectOptions, PgListener};
+use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool};
 use tokio::sync::OnceCell;
 
-use self::session::{durably, link};
-use crate::driver::{Fault, IdSession, Ids, Link, millis, store_by_ids};
-use crate::inbox::session::InboxSession;
-use crate::sql::{database, log_skipped};
-use crate::{Error, TxError};
+use self::connection::Session;
+use self::transaction::Share;
+use crate::Error;
+use crate::sql::{
+    Connection, Database, Dialect, Fault, Link, Migration, SILENCE, SqlStore, beside, failure,
+};
 
-/// Ids in PostgreSQL, for any number of replicas. Clones share a connection.
+/// One endpoint in PostgreSQL, for any number of replicas. [`SqlStore`] has its methods.
 ///
 /// ```no_run
 /// use limbo_verify::{Limbo, Receiver, Verifier};
@@ -32,125 +31,139 @@ use crate::{Error, TxError};
 /// let receiver = Receiver::start(Verifier::<Limbo>::from_env()?, store).await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
-pub struct PostgresStore {
-    pub(crate) ids: Ids,
-    pool: PgPool,
-    prepared: Arc<OnceCell<()>>,
-}
+pub type PostgresStore<S = ()> = SqlStore<Postgres, S>;
 
 impl PostgresStore {
     /// The SQL that creates the tables, for those who apply it themselves.
-    pub const SCHEMA: &str = include_str!("../../sql/postgres.sql");
+    pub const MIGRATIONS: &[Migration] = &[
+        Migration {
+            file: "sql/postgres/0001_ids_and_inbox.sql",
+            sql: include_str!("../../sql/postgres/0001_ids_and_inbox.sql"),
+        },
+        Migration {
+            file: "sql/postgres/0002_history_and_records.sql",
+            sql: include_str!("../../sql/postgres/0002_history_and_records.sql"),
+        },
+    ];
+
+    /// All the [migrations](Self::MIGRATIONS) as one text, which is safe to run on any earlier
+    /// format, and again.
+    pub const SCHEMA: &str = concat!(
+        include_str!("../../sql/postgres/0001_ids_and_inbox.sql"),
+        include_str!("../../sql/postgres/0002_history_and_records.sql"),
+    );
 
     /// A store in the database that `pool` connects to. `name` is the endpoint's.
     ///
-    /// The store opens one connection beyond the pool's limit, with the pool's settings, so that
-    /// busy handlers cannot hold up a claim. Its commits are durable even where
-    /// `synchronous_commit` is off.
+    /// Its commits are durable even where `synchronous_commit` is off. Handlers' transactions come
+    /// from `pool`, and leave a quarter of it free.
     pub fn new(pool: PgPool, name: &str) -> Self {
-        let link = link(pool.clone(), |session| {
-            Box::new(session) as Box<dyn IdSession>
-        });
-        Self {
-            ids: Ids::new(name, link),
+        let database = Postgres {
+            share: Share::of(&pool),
             pool,
-            prepared: Arc::default(),
-        }
+            schema: OnceCell::new(),
+        };
+        Self::on(database, name)
     }
 
     /// Connects to `postgres://…`, and creates the tables if they are missing. For TLS add
     /// `?sslmode=verify-full`, and `&sslrootcert=PATH` for a private authority.
     pub async fn connect(url: &str, name: &str) -> Result<Self, Error> {
         let store = Self::new(pool(url)?, name);
-        store.ids.prepare().await?;
+        store.prepare_tables().await?;
         Ok(store)
     }
-
-    /// Runs `handler` in a transaction that also records the event, so that its writes happen
-    /// exactly once. If the event is already recorded, it succeeds without running `handler`.
-    ///
-    /// The transaction comes from the pool. A second copy of the event waits for it to end.
-    ///
-    /// ```no_run
-    /// use limbo_verify::{Event, Limbo};
-    /// use limbo_verify_store::sqlx::{self, PgConnection};
-    ///
-    /// async fn count(event: Event<Limbo>, tx: &mut PgConnection) -> sqlx::Result<()> {
-    ///     sqlx::query("INSERT INTO seen (id) VALUES ($1)").bind(event.id).execute(tx).await?;
-    ///     Ok(())
-    /// }
-    ///
-    /// # async fn work(inbox: limbo_verify_store::SqlInbox, store: limbo_verify_store::PostgresStore) {
-    /// let worker = inbox.worker().start(move |event| store.once_in_tx(event, count)).await;
-    /// # }
-    /// ```
-    pub fn once_in_tx<P, H, E>(
-        &self,
-        event: Event<P>,
-        handler: H,
-    ) -> impl Future<Output = Result<(), TxError<E>>> + use<P, H, E>
-    where
-        P: Provider,
-        H: AsyncFnOnce(Event<P>, &mut PgConnection) -> Result<(), E>,
-    {
-        let store = self.clone();
-        async move {
-            store
-                .prepared
-                .get_or_try_init(|| store.ids.prepare())
-                .await?;
-            let mut tx = store.pool.begin().await.map_err(database)?;
-
-            let key = store.ids.key(event.key());
-            let record = sqlx::query(
-                "INSERT INTO limbo_verify_effects (key, event, expires_at)
-                 VALUES ($1, $2, now() + $3 * interval '1 millisecond') ON CONFLICT DO NOTHING",
-            );
-            let record = record.bind(key.digest()).bind(key.as_bytes());
-            let record = record.bind(millis(P::RETENTION)).execute(&mut *tx);
-            if record.await.map_err(database)?.rows_affected() == 1 {
-                handler(event, &mut tx).await.map_err(TxError::Handler)?;
-            } else {
-                log_skipped(event.key());
-            }
-
-            // After an error that the handler ignored, COMMIT would roll back and report success.
-            // This statement fails instead.
-            let check = concat!(
-                "SELECT FROM limbo_verify_effects WHERE key = $1 AND ",
-                durably!()
-            );
-            let check = sqlx::query(check).bind(key.digest()).fetch_one(&mut *tx);
-            check.await.map_err(database)?;
-            Ok(tx.commit().await.map_err(database)?)
-        }
-    }
 }
 
-store_by_ids!(PostgresStore);
-
-impl fmt::Debug for PostgresStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PostgresStore").field(&self.ids).finish()
-    }
-}
-
-pub(crate) fn inbox(pool: PgPool) -> Link<dyn InboxSession> {
-    link(pool, |session| Box::new(session) as Box<dyn InboxSession>)
+/// The database of a [`PostgresStore`].
+#[derive(Debug)]
+pub struct Postgres {
+    pool: PgPool,
+    share: Arc<Share>,
+    /// The tables' schema, quoted, and a text that tells it from any other database's.
+    schema: OnceCell<(String, String)>,
 }
 
 pub(crate) fn pool(url: &str) -> Result<PgPool, Error> {
-    Ok(PgPool::connect_lazy_with(url::options(url)?))
+    Ok(PgPool::connect_lazy_with(for_poolers(url::options(url)?)))
 }
 
-pub(crate) fn cure(error: &(dyn DatabaseError + 'static)) -> Option<fn(Error) -> Fault> {
-    let code = error.try_downcast_ref::<PgDatabaseError>()?.code();
-    match code.get(..2)? {
-        // Bad data, a constraint, a size limit, a trigger's exception.
-        "22" | "23" | "54" | "P0" => Some(Fault::Row),
-        // Possible where the default isolation is stricter than read committed.
-        "40" => Some(Fault::Conflict),
-        _ => None,
+/// PgBouncer refuses this start-up parameter, which has changed nothing since PostgreSQL 12.
+fn for_poolers(options: PgConnectOptions) -> PgConnectOptions {
+    options.extra_float_digits(None)
+}
+
+impl Postgres {
+    fn options(&self) -> PgConnectOptions {
+        for_poolers((*self.pool.connect_options()).clone())
+    }
+
+    async fn open(&self) -> Result<PgConnection, Error> {
+        let open = async {
+            // A pool retries a refused connection until its time is up, and then hides the cause.
+            self.options().connect().await?.close().await?;
+            Ok(beside(&self.pool, self.options()).acquire().await?.detach())
+        };
+        let opened = tokio::time::timeout(SILENCE, open).await;
+        opened
+            .map_err(|_| Link::silent(SILENCE))?
+            .map_err(|error: sqlx::Error| match error.to_string() {
+                text if text.contains("unsupported startup parameter") => Error::Setup(format!(
+                    "{text}: a pooler such as PgBouncer refuses it, so set it on the role instead"
+                )),
+                _ => failure(error),
+            })
+    }
+
+    async fn schema(&self, may_create: bool) -> Result<&(String, String), Error> {
+        let settle = async {
+            let schema = migrate::settle(self.open().await?, may_create).await?;
+            let options = self.options();
+            let (host, port, name) = (
+                options.get_host(),
+                options.get_port(),
+                options.get_database(),
+            );
+            let place = format!("{host}:{port}/{name:?}/{schema}");
+            Ok((schema, place))
+        };
+        self.schema.get_or_try_init(|| settle).await
+    }
+}
+
+#[async_trait]
+impl Database for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    async fn settle(&self, may_create: bool) -> Result<&str, Error> {
+        Ok(&self.schema(may_create).await?.1)
+    }
+
+    async fn connect(&self, tag: u64, replaces: bool) -> Result<Box<dyn Connection>, Fault> {
+        let (schema, _) = self.schema(true).await?;
+        Ok(Box::new(
+            Session::start(self.open().await?, schema, tag, replaces).await?,
+        ))
+    }
+
+    /// A pooler in transaction mode passes nothing on, and workers are left with their polling.
+    async fn listen(&self, heard: &(dyn for<'a> Fn(&'a str) + Sync)) {
+        loop {
+            let listen = async {
+                let mut listener =
+                    PgListener::connect_with(&beside(&self.pool, self.options())).await?;
+                listener.eager_reconnect(false);
+                listener.listen("limbo_verify").await?;
+                while let Some(notification) = listener.try_recv().await? {
+                    heard(notification.payload());
+                }
+                Ok::<_, sqlx::Error>(())
+            };
+            // Workers log an outage already.
+            let _ = listen.await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 }

@@ -159,5 +159,5 @@ fn stored(token: Token) -> String {
 }
 
 fn failed(error: RedisError) -> Error {
-    Error::Database(format!("Redis: {error}"))
+    Error::caused(format!("Redis: {error}"), None, error)
 }

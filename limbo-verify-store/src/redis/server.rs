@@ -137,10 +137,10 @@ impl Server {
 }
 
 async fn in_time<T>(opening: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let silent = |_| Error::Database(format!("Redis did not answer within {SILENCE:?}"));
+    let silent = |_| Error::database(format!("Redis did not answer within {SILENCE:?}"));
     timeout(SILENCE, opening).await.map_err(silent)?
 }
 
 fn panicked() -> Error {
-    Error::Database("the Redis driver panicked".into())
+    Error::database("the Redis driver panicked")
 }

@@ -1,32 +1,33 @@
 //! SQLite: one file, shared by any number of processes on one machine.
 
-mod ids;
-mod inbox;
-mod session;
+mod connection;
+mod file;
+mod transaction;
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use limbo_verify::{Event, Provider};
-use sqlx::error::DatabaseError;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteError, SqliteJournalMode};
-use sqlx::{Connection, SqliteConnection, SqlitePool};
-use tokio::sync::Mutex;
+use limbo_verify::receiver::async_trait;
+use sqlx::SqlitePool;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
+use tokio::sync::{Mutex, OnceCell};
 
-use self::session::{File, Session, now};
-use crate::driver::{Backend, Fault, IdSession, Ids, Link, millis, store_by_ids};
-use crate::inbox::session::InboxSession;
-use crate::sql::{database, log_skipped};
-use crate::{Error, TxError};
+use self::connection::{Session, Turns};
+use self::file::File;
+use self::transaction::Batch;
+use crate::Error;
+use crate::driver::Backend;
+use crate::sql::{
+    Connection, Database, Dialect, Fault, Migration, Mode, SqlStore, check_format, no_tables,
+    pending,
+};
 
-/// How long `once_in_tx` waits for another connection's write lock.
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
-/// Other connections try for the lock every millisecond, so a gap this long lets one in.
-const GAP: Duration = Duration::from_millis(2);
+/// The longest that start-up waits for another process's write, which may be a migration.
+const PATIENCE: Duration = Duration::from_secs(600);
 
-/// Ids in an SQLite file, which the processes of one machine can share. Clones share a connection.
+/// One endpoint in an SQLite file, which the processes of one machine can share. [`SqlStore`] has
+/// its methods.
 ///
 /// ```no_run
 /// use limbo_verify::{Limbo, Receiver, Verifier};
@@ -37,147 +38,153 @@ const GAP: Duration = Duration::from_millis(2);
 /// let receiver = Receiver::start(Verifier::<Limbo>::from_env()?, store).await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
-pub struct SqliteStore {
-    pub(crate) ids: Ids,
-    file: File,
-    /// SQLite has one writer at a time, so one connection serves every `once_in_tx`.
-    transactions: Arc<Mutex<Option<Session>>>,
-}
+pub type SqliteStore<S = ()> = SqlStore<Sqlite, S>;
 
 impl SqliteStore {
     /// The SQL that creates the tables, for those who apply it themselves.
-    pub const SCHEMA: &str = include_str!("../../sql/sqlite.sql");
+    pub const MIGRATIONS: &[Migration] = &[
+        Migration {
+            file: "sql/sqlite/0001_ids_and_inbox.sql",
+            sql: Self::SCHEMA,
+        },
+        Migration {
+            file: "sql/sqlite/0002_history_and_records.sql",
+            sql: include_str!("../../sql/sqlite/0002_history_and_records.sql"),
+        },
+    ];
+
+    /// The first [migration](Self::MIGRATIONS), which is the only one that is safe to run again.
+    /// The store applies any that are missing.
+    pub const SCHEMA: &str = include_str!("../../sql/sqlite/0001_ids_and_inbox.sql");
 
     /// A store in the file that `pool` opens. `name` is the endpoint's.
     ///
-    /// The store opens its own connections with the pool's settings, and makes their commits
-    /// durable whatever those say. It leaves the file's journal mode alone; WAL suits it best.
+    /// Its commits are durable whatever the pool's settings say. It leaves the file's journal mode
+    /// alone; WAL suits it best. A handler's transaction holds the file's only write lock: keep it
+    /// short, and write through the connection given and no other.
     pub fn new(pool: SqlitePool, name: &str) -> Self {
-        let file = File::new(pool);
-        let link = file.link(|session| Box::new(session) as Box<dyn IdSession>);
-        Self {
-            ids: Ids::new(name, link),
-            file,
-            transactions: Arc::default(),
-        }
+        let database = Sqlite {
+            pool,
+            file: OnceCell::new(),
+            turns: Arc::default(),
+            batch: Arc::default(),
+        };
+        Self::on(database, name)
     }
 
     /// Opens `sqlite:PATH` in WAL mode, and creates the file and tables if they are missing.
     pub async fn connect(url: &str, name: &str) -> Result<Self, Error> {
-        let store = Self::new(pool(url)?, name);
-        store.ids.prepare().await?;
+        let store = Self::new(pool(url, true)?, name);
+        store.prepare_tables().await?;
         Ok(store)
     }
+}
 
-    /// Runs `handler` in a transaction that also records the event, so that its writes happen
-    /// exactly once. If the event is already recorded, it succeeds without running `handler`.
-    ///
-    /// The transaction holds the file's only write lock: keep it short, and write through the
-    /// connection given and no other.
-    ///
-    /// ```no_run
-    /// use limbo_verify::{Event, Limbo};
-    /// use limbo_verify_store::sqlx::{self, SqliteConnection};
-    ///
-    /// async fn count(event: Event<Limbo>, tx: &mut SqliteConnection) -> sqlx::Result<()> {
-    ///     sqlx::query("INSERT INTO seen (id) VALUES (?)").bind(event.id).execute(tx).await?;
-    ///     Ok(())
-    /// }
-    ///
-    /// # async fn work(inbox: limbo_verify_store::SqlInbox, store: limbo_verify_store::SqliteStore) {
-    /// let worker = inbox.worker().start(move |event| store.once_in_tx(event, count)).await;
-    /// # }
-    /// ```
-    pub fn once_in_tx<P, H, E>(
-        &self,
-        event: Event<P>,
-        handler: H,
-    ) -> impl Future<Output = Result<(), TxError<E>>> + use<P, H, E>
-    where
-        P: Provider,
-        H: AsyncFnOnce(Event<P>, &mut SqliteConnection) -> Result<(), E>,
-    {
-        let store = self.clone();
-        async move {
-            let mut slot = store.transactions.lock().await;
-            // Out of its slot, the connection closes and rolls back if this future is dropped.
-            let mut session = match slot.take() {
-                Some(session) => session,
-                None => {
-                    store.ids.prepare().await?;
-                    store.file.clone().open().await.map_err(Error::from)?
-                }
-            };
-            let locked =
-                |_| Error::Database(format!("the file stayed locked for {LOCK_PATIENCE:?}"));
-            let begin = tokio::time::timeout(LOCK_PATIENCE, session.begin());
-            let mut tx = begin.await.map_err(locked)?.map_err(database)?;
-            let began = Instant::now();
+/// The database of a [`SqliteStore`].
+#[derive(Debug)]
+pub struct Sqlite {
+    pool: SqlitePool,
+    file: OnceCell<File>,
+    turns: Arc<Mutex<Turns>>,
+    /// SQLite has one writer at a time, so one connection serves every handler's transaction.
+    batch: Arc<Mutex<Batch>>,
+}
 
-            let key = store.ids.key(event.key());
-            let record = sqlx::query(concat!(
-                "INSERT INTO limbo_verify_effects (key, event, expires_at) VALUES (?, ?, ",
-                now!(),
-                " + ?) ON CONFLICT DO NOTHING"
-            ));
-            let record = record.bind(key.digest().to_vec()).bind(key.as_bytes());
-            let record = record.bind(millis(P::RETENTION)).execute(&mut *tx);
-            let is_new = record.await.map_err(database)?.rows_affected() == 1;
-            let result = {
-                // This tells sqlx of the transaction, so that a `begin` in the handler nests.
-                let mut tx = tx.begin_with("SAVEPOINT handler").await.map_err(database)?;
-                let result = match is_new {
-                    true => handler(event, &mut tx).await,
-                    false => {
-                        log_skipped(event.key());
-                        Ok(())
-                    }
-                };
-                if result.is_ok() {
-                    tx.commit().await.map_err(database)?;
-                } else if tx.rollback().await.is_err() {
-                    return result.map_err(TxError::Handler);
-                }
-                result
-            };
-            drop(tx);
-            *slot = Some(session);
-            if began.elapsed() > 5 * GAP {
-                tokio::time::sleep(GAP).await;
+pub(crate) fn pool(url: &str, may_create: bool) -> Result<SqlitePool, Error> {
+    let options = SqliteConnectOptions::from_str(&Backend::Sqlite.url(url)?);
+    let options = options.map_err(|cause| Backend::Sqlite.bad_url(cause))?;
+    Ok(SqlitePool::connect_lazy_with(match may_create {
+        true => options
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal),
+        false => options.create_if_missing(false),
+    }))
+}
+
+impl Sqlite {
+    async fn file(&self, may_create: bool) -> Result<&File, Error> {
+        let settle = async {
+            let options = (*self.pool.connect_options()).clone();
+            let path = options.get_filename();
+            let is_new = !path.exists();
+            if is_new && !may_create {
+                return Err(Error::Setup(format!("there is no file {path:?}")).into());
             }
-            result.map_err(TxError::Handler)
-        }
+            let mut session = Session::open(self, options).await?;
+            if is_new {
+                session.file.make_private()?;
+            }
+            migrate(&mut session, may_create).await?;
+            Ok::<_, Fault>(session.file.clone())
+        };
+        let locked = |_| Error::database(format!("the file stayed locked for {PATIENCE:?}"));
+        let settle = async {
+            Ok(tokio::time::timeout(PATIENCE, settle)
+                .await
+                .map_err(locked)??)
+        };
+        self.file.get_or_try_init(|| settle).await
+    }
+
+    /// A connection to the file that was there at the start, or none.
+    async fn session(&self) -> Result<Session, Fault> {
+        let file = self.file(true).await?;
+        file.check_database()?;
+        let options = (*self.pool.connect_options())
+            .clone()
+            .create_if_missing(false);
+        let mut session = Session::open(self, options.filename(&file.path)).await?;
+        file.check_database()?;
+        check_format(
+            SqliteStore::MIGRATIONS,
+            format(&mut session, Mode::Read).await?,
+        )?;
+        Ok(session)
     }
 }
 
-store_by_ids!(SqliteStore);
-
-impl fmt::Debug for SqliteStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SqliteStore").field(&self.ids).finish()
+/// Each migration is one transaction, so a kill leaves all of it or none.
+async fn migrate(session: &mut Session, may_create: bool) -> Result<(), Fault> {
+    let found = format(session, Mode::Read).await?;
+    if found == 0 && !may_create {
+        return Err(no_tables().into());
     }
+    for _ in pending(SqliteStore::MIGRATIONS, found)? {
+        // Another process may have been first to the lock.
+        let next = pending(SqliteStore::MIGRATIONS, format(session, Mode::Write).await?)?.first();
+        session
+            .run(next.map_or("", |next| next.sql).into(), None, Mode::Commit)
+            .await?;
+    }
+    Ok(())
 }
 
-pub(crate) fn inbox(pool: SqlitePool) -> Link<dyn InboxSession> {
-    File::new(pool).link(|session| Box::new(session) as Box<dyn InboxSession>)
+async fn format(session: &mut Session, mode: Mode) -> Result<i64, Fault> {
+    let exists = "SELECT 1 FROM sqlite_schema WHERE name = 'limbo_verify_format'";
+    if session.run(exists.into(), None, mode).await?.is_empty() {
+        return Ok(0);
+    }
+    let format = "SELECT max(version) FROM limbo_verify_format";
+    session
+        .run(format.into(), None, mode)
+        .await?
+        .remove(0)
+        .next()
 }
 
-pub(crate) fn pool(url: &str) -> Result<SqlitePool, Error> {
-    let options = SqliteConnectOptions::from_str(&Backend::Sqlite.url(url)?)
-        .map_err(|cause| Backend::Sqlite.bad_url(cause))?
-        .create_if_missing(true)
-        .journal_mode(SqliteJournalMode::Wal);
-    Ok(SqlitePool::connect_lazy_with(options))
-}
+#[async_trait]
+impl Database for Sqlite {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
 
-pub(crate) fn cure(error: &(dyn DatabaseError + 'static)) -> Option<fn(Error) -> Fault> {
-    const TOO_BIG: i32 = 18;
-    const CONSTRAINT: i32 = 19;
-    matches!(result_code(error)?, TOO_BIG | CONSTRAINT).then_some(Fault::Row)
-}
+    async fn settle(&self, may_create: bool) -> Result<&str, Error> {
+        Ok(&self.file(may_create).await?.path)
+    }
 
-fn result_code(error: &(dyn DatabaseError + 'static)) -> Option<i32> {
-    error.try_downcast_ref::<SqliteError>()?;
-    Some(error.code()?.parse::<i32>().ok()? & 0xff)
+    async fn connect(&self, _: u64, _: bool) -> Result<Box<dyn Connection>, Fault> {
+        Ok(Box::new(self.session().await?))
+    }
+
+    async fn listen(&self, _: &(dyn for<'a> Fn(&'a str) + Sync)) {}
 }

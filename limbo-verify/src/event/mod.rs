@@ -41,6 +41,8 @@ pub struct Event<P: Provider> {
     pub tenant: Option<String>,
     /// The bytes that were signed.
     pub body: Bytes,
+    #[cfg(feature = "receiver")]
+    pub(crate) handling: Option<std::sync::Arc<crate::run::handling::Handling>>,
 }
 
 impl<P: Provider> Event<P> {

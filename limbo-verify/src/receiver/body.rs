@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 
-use super::guard::{Cut, within};
 use crate::Refusal;
+use crate::run::bounds::{NoResult, within};
 
 /// What each body may hold outside the budget, so that a flood never shuts out ordinary events.
 const ALLOWANCE: usize = 64 * 1024;
@@ -56,8 +56,8 @@ impl BodyReader {
         within(self.timeout, collect)
             .await
             .map_err(|cut| match cut {
-                Cut::TimedOut(limit) => Refusal::BodyTimeout { limit },
-                Cut::Panicked => Refusal::BodyUnreadable(format!("its stream {cut}")),
+                NoResult::TimedOut(limit) => Refusal::BodyTimeout { limit },
+                NoResult::Panicked => Refusal::BodyUnreadable(format!("its stream {cut}")),
             })?
     }
 }

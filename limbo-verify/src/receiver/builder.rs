@@ -5,20 +5,17 @@ use std::time::Duration;
 
 use super::body::BodyReader;
 use super::gate::{Gate, KeySource};
-use super::handling::Receiver;
+use super::in_request::Receiver;
 use super::inbox::{Inbox, InboxReceiver};
 use super::key_file;
 use super::key_ring::KeyRing;
 use super::outcome::ChallengeReply;
 use super::store::Store;
 use super::tenant::{Tenant, TenantFrom, Tenants};
+use crate::run::drain::Drain;
+use crate::run::settings::{CENTURY, MILLISECOND, MIN_LEASE, at_least, not_zero};
 use crate::verify::verifier::Window;
 use crate::{Clock, Keys, Provider, SetupError, Verifier};
-
-/// The longest that anything is timed for, which keeps every store's arithmetic in range.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-/// Below this a lease can end between two renewals, and then protects nothing.
-const MIN_LEASE: Duration = Duration::from_millis(100);
 
 /// The settings of a [`Receiver`] or an [`InboxReceiver`], which are checked when it starts.
 ///
@@ -112,6 +109,12 @@ impl<P: Provider> Receiver<P> {
     }
 }
 
+impl<P: Provider> From<Verifier<P>> for Builder<P> {
+    fn from(verifier: Verifier<P>) -> Self {
+        Receiver::builder(verifier)
+    }
+}
+
 impl<P: Provider> Builder<P> {
     fn new(source: Source, window: Window<P>) -> Self {
         Self {
@@ -191,41 +194,41 @@ impl<P: Provider> Builder<P> {
 
     /// Starts a receiver that runs handlers and keeps their ids in `store`.
     pub async fn start(self, store: impl Store) -> Result<Receiver<P>, SetupError> {
-        let gate = self.into_gate()?;
+        let gate = self.into_gate(false)?;
         store.prepare().await.map_err(SetupError::Store)?;
+        store.group().inspect(|group| group.join(&gate.drain));
         Ok(Receiver::new(gate, store))
     }
 
     /// Starts a receiver that commits each event to `inbox`, for a worker to handle.
     pub async fn start_inbox(self, inbox: impl Inbox) -> Result<InboxReceiver<P>, SetupError> {
-        let mut gate = self.into_gate()?;
-        gate.keeps_odd_envelopes = true;
+        let gate = self.into_gate(true)?;
         inbox.prepare().await.map_err(SetupError::Store)?;
+        inbox.expect(P::NAME).await.map_err(SetupError::Store)?;
+        inbox.group().inspect(|group| group.join(&gate.drain));
         Ok(InboxReceiver::new(gate, inbox))
     }
 
-    fn into_gate(self) -> Result<Gate<P>, SetupError> {
-        if self.max_body == 0 {
-            return Err(SetupError::Setting {
-                name: "max_body",
-                found: "0".into(),
-                expected: "at least 1 byte".into(),
-            });
-        }
+    fn into_gate(self, is_for_inbox: bool) -> Result<Gate<P>, SetupError> {
+        not_zero("max_body", self.max_body)?;
         // Both ends of the window are inclusive and counted in whole seconds, hence one more.
         let replayable = [self.window.max_age, self.window.max_ahead]
             .into_iter()
             .fold(Duration::from_secs(1), Duration::saturating_add)
             .min(CENTURY);
         let retention = self.retention.unwrap_or(P::RETENTION.max(replayable));
-        let instant = Duration::from_millis(1);
         let limits = Limits {
             lease: at_least("lease", self.lease, MIN_LEASE)?,
-            handler_timeout: at_least("handler_timeout", self.handler_timeout, instant)?,
-            store_timeout: at_least("store_timeout", self.store_timeout, instant)?,
+            handler_timeout: at_least("handler_timeout", self.handler_timeout, MILLISECOND)?,
+            store_timeout: at_least("store_timeout", self.store_timeout, MILLISECOND)?,
             retention: at_least("retention", retention, replayable)?,
         };
-        let body_timeout = at_least("body_timeout", self.body_timeout, instant)?;
+        let body_timeout = at_least("body_timeout", self.body_timeout, MILLISECOND)?;
+        let work = if is_for_inbox {
+            Duration::ZERO
+        } else {
+            limits.handler_timeout
+        };
         let clock = self.window.clock.clone();
         Ok(Gate {
             keys: match self.source {
@@ -237,19 +240,9 @@ impl<P: Provider> Builder<P> {
             reader: BodyReader::new(self.max_body, body_timeout),
             limits,
             challenge_reply: self.challenge_reply,
-            keeps_odd_envelopes: false,
-            drain: Arc::default(),
+            keeps_odd_envelopes: is_for_inbox,
+            // As long as one delivery can take: a claim, the handler, and its settlement.
+            drain: Arc::new(Drain::new(work + 2 * limits.store_timeout)),
         })
     }
-}
-
-fn at_least(name: &'static str, value: Duration, least: Duration) -> Result<Duration, SetupError> {
-    if value < least {
-        return Err(SetupError::Setting {
-            name,
-            found: format!("{value:?}"),
-            expected: format!("at least {least:?}"),
-        });
-    }
-    Ok(value.min(CENTURY))
 }

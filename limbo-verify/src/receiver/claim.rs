@@ -4,14 +4,16 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
 use super::builder::Limits;
-use super::drain::Active;
 use super::lease::Lease;
 use super::memory::{Digest, MemoryStore, Moment};
 use super::outcome::Outcome;
 use super::raw_event::RawEvent;
 use super::store::{Claim, Store, Token};
 use crate::Refusal;
+use crate::run::settings::CENTURY;
 
 /// The memory store is held directly, which spares it boxed futures, timers and renewals.
 pub(super) enum Ids {
@@ -38,15 +40,14 @@ impl Ids {
         &self,
         event: &RawEvent,
         limits: &Limits,
-        active: Active,
+        under_way: TaskTrackerToken,
     ) -> Result<Held<'_>, Outcome> {
         match self {
             Self::Memory(store) => {
-                // This claim dies with its holder, so one lease can cover the handler's whole time.
-                let lease = limits.handler_timeout + limits.lease;
-                let (digest, token) = (store.digest(event.key()), Token::random());
+                // This claim dies with its holder, so its lease need never end.
+                let (digest, token) = (store.digest(event.event_key()), Token::random());
                 let claimed_at = store.now();
-                acquired(store.claim_digest(digest, token, claimed_at, lease))?;
+                acquired(store.claim_digest(digest, token, claimed_at, CENTURY))?;
                 Ok(Held::Memory(MemoryClaim {
                     store,
                     digest,
@@ -54,12 +55,13 @@ impl Ids {
                     claimed_at,
                     retention: limits.retention,
                     succeeded: false,
-                    _active: active,
+                    _under_way: under_way,
                 }))
             }
             Self::Other(store) => {
-                let mut lease = Lease::new(store, event, limits, active);
-                acquired(Box::pin(lease.claim()).await?)?;
+                let (claim, lease) =
+                    Box::pin(Lease::claim(store, event, limits, under_way)).await?;
+                acquired(claim)?;
                 Ok(Held::Lease(lease))
             }
         }
@@ -97,7 +99,7 @@ pub(super) struct MemoryClaim<'a> {
     claimed_at: Moment,
     retention: Duration,
     succeeded: bool,
-    _active: Active,
+    _under_way: TaskTrackerToken,
 }
 
 impl Drop for MemoryClaim<'_> {

@@ -4,10 +4,10 @@ use std::task::{Context, Poll};
 
 use tokio::runtime::Handle;
 
-use super::delivery::Delivery;
+use super::admitted::Admitted;
 use crate::Provider;
 
-/// For adapters: runs a future in place, and moves it to a task of its own if it is dropped half-way.
+/// Runs a future in place, and moves it to a task of its own if it is dropped half-way.
 ///
 /// A server drops a request's future when the client hangs up. Adapters wrap the handler in this
 /// so that it finishes all the same, without paying for a task on every request.
@@ -23,7 +23,7 @@ type Spawn<F> = fn(Pin<Box<F>>);
 impl<F: Future + 'static> FinishOnDrop<F> {
     /// Guards the `handling` of a delivery, where the future may move between threads.
     #[inline]
-    pub fn new<P: Provider>(delivery: Delivery<P>, handling: impl FnOnce(Delivery<P>) -> F) -> Self
+    pub fn new<P: Provider>(delivery: Admitted<P>, handling: impl FnOnce(Admitted<P>) -> F) -> Self
     where
         F: Send,
     {
@@ -35,8 +35,8 @@ impl<F: Future + 'static> FinishOnDrop<F> {
     /// The same for a future that stays on its thread, in a tokio `LocalSet` such as actix runs.
     #[inline]
     pub fn local<P: Provider>(
-        delivery: Delivery<P>,
-        handling: impl FnOnce(Delivery<P>) -> F,
+        delivery: Admitted<P>,
+        handling: impl FnOnce(Admitted<P>) -> F,
     ) -> Self {
         Self::with(delivery, handling, |future| {
             tokio::task::spawn_local(async { drop(future.await) });
@@ -45,8 +45,8 @@ impl<F: Future + 'static> FinishOnDrop<F> {
 
     #[inline]
     fn with<P: Provider>(
-        delivery: Delivery<P>,
-        handling: impl FnOnce(Delivery<P>) -> F,
+        delivery: Admitted<P>,
+        handling: impl FnOnce(Admitted<P>) -> F,
         spawn: Spawn<F>,
     ) -> Self {
         Self {

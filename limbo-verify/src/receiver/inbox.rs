@@ -1,4 +1,4 @@
-//! The pipeline's other ending: commit the verified bytes, then acknowledge.
+//! The receiver that commits each event, and then acknowledges it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,17 +7,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::Stream;
+use futures_util::future::{OptionFuture, join};
 
-use super::delivery::report;
-use super::gate::{Admitted, Gate};
-use super::guard::ask;
-use super::handling::Receiver;
+use super::gate::Gate;
 use super::head::Head;
+use super::in_request::Receiver;
 use super::outcome::Outcome;
+use super::pipeline::Genuine;
 use super::raw_event::RawEvent;
-use super::report::Checked;
 use super::store::StoreError;
-use crate::{Keys, Provider, Refusal, SetupError, Verifier};
+use crate::inbox::{Worker, change_in};
+use crate::run::group::Group;
+use crate::{Keys, Provider, SetupError, Verifier};
 
 /// Keeps events durably until a worker has handled them. `limbo-verify-store` has two.
 #[async_trait]
@@ -27,7 +28,18 @@ pub trait Inbox: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Stores the event unless its [key](RawEvent::key) is known, and keeps that key for at least
+    /// Runs next, with the provider whose events the receiver will store.
+    async fn expect(&self, provider: &'static str) -> Result<(), StoreError> {
+        let _ = provider;
+        Ok(())
+    }
+
+    /// Where a receiver or worker that starts on it is noted, for a handle that drains all that it started.
+    fn group(&self) -> Option<&Group> {
+        None
+    }
+
+    /// Stores the event unless its [key](RawEvent::event_key) is known, and keeps that key for at least
     /// `retention`. Either answer promises that the event is durably committed.
     async fn put(&self, event: &RawEvent, retention: Duration) -> Result<Put, StoreError>;
 }
@@ -46,7 +58,7 @@ pub enum Put {
 /// Every genuine, fresh body with an id is stored, even if it does not decode. For settings, key files and
 /// tenants, end a [`Builder`](super::Builder) with `start_inbox`.
 #[derive(Clone)]
-pub struct InboxReceiver<P>(Arc<Shared<P>>);
+pub struct InboxReceiver<P>(Arc<Shared<P>>, Option<Worker>);
 
 struct Shared<P> {
     gate: Gate<P>,
@@ -61,13 +73,20 @@ impl<P: Provider> InboxReceiver<P> {
 
     pub(super) fn new(gate: Gate<P>, inbox: impl Inbox) -> Self {
         let inbox = Box::new(inbox);
-        Self(Arc::new(Shared { gate, inbox }))
+        Self(Arc::new(Shared { gate, inbox }), None)
+    }
+
+    pub(crate) fn with_worker(self, worker: Worker) -> Self {
+        Self(self.0, Some(worker))
     }
 
     /// Verifies and stores a delivery that did not come over HTTP.
     pub async fn receive(&self, body: impl Into<Bytes>, signature: &str) -> Outcome {
-        let admission = self.0.gate.admit_message(None, body.into(), signature);
-        self.finish(admission.await).await
+        let store = |event| self.store(event);
+        self.0
+            .gate
+            .deliver_message(None, body.into(), signature, store)
+            .await
     }
 
     /// As [`receive`](Self::receive), for a receiver with tenants; `tenant` goes to the look-up.
@@ -77,29 +96,35 @@ impl<P: Provider> InboxReceiver<P> {
         body: impl Into<Bytes>,
         signature: &str,
     ) -> Outcome {
-        let admission = self
-            .0
+        let store = |event| self.store(event);
+        self.0
             .gate
-            .admit_message(Some(tenant), body.into(), signature);
-        self.finish(admission.await).await
+            .deliver_message(Some(tenant), body.into(), signature, store)
+            .await
     }
 
     /// Stores an event that is already trusted. On a receiver with tenants, set its `tenant` first.
     pub async fn put(&self, event: &RawEvent) -> Outcome {
-        match self.0.gate.admit_trusted(event) {
-            Ok(()) => self.store(event, None).await,
-            Err(outcome) => outcome,
+        if let Err(outcome) = self.0.gate.admit_trusted(event) {
+            return outcome;
         }
+        let mut event = event.clone();
+        event.change = change_in::<P>(event.body.clone()).map(Arc::new);
+        self.0.gate.store(&*self.0.inbox, event, None).await
     }
 
-    /// For adapters: reads, verifies and stores a request.
+    /// For [adapters](crate::adapter): reads, verifies and stores a request.
     pub async fn accept<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
         &self,
         head: impl Head,
         chunks: impl Stream<Item = Result<Bytes, E>>,
     ) -> Outcome {
-        self.finish(self.0.gate.admit_request(head, chunks).await)
-            .await
+        let delivery = self
+            .0
+            .gate
+            .deliver_request(head, chunks, |event| self.store(event));
+        let (Ok(outcome) | Err(outcome)) = delivery.await;
+        outcome
     }
 
     /// As [`Receiver::replace_keys`].
@@ -107,32 +132,22 @@ impl<P: Provider> InboxReceiver<P> {
         self.0.gate.replace_keys(keys.into())
     }
 
-    /// Refuses new events with a 503, and waits for the commits under way.
+    /// Refuses new events with a 503, and waits for the commits under way. If a worker was started
+    /// with it, [drains](Worker::drain) that too.
     pub async fn drain(&self) {
-        self.0.gate.drain(Duration::ZERO).await;
+        let worker = OptionFuture::from(self.1.as_ref().map(Worker::drain));
+        join(self.0.gate.drain.close_and_wait(), worker).await;
     }
 
-    async fn finish(&self, admission: Result<Admitted<P>, Outcome>) -> Outcome {
-        match admission {
-            Ok(Admitted { raw, checked, .. }) => self.store(&raw, checked).await,
-            Err(outcome) => outcome,
-        }
-    }
-
-    async fn store(&self, event: &RawEvent, checked: Option<Checked>) -> Outcome {
-        let Shared { gate, inbox } = &*self.0;
-        let put = async {
-            let _active = gate.drain.enter()?;
-            let put = inbox.put(event, gate.limits.retention);
-            let put = ask("inbox", gate.limits.store_timeout, put).await;
-            put.map_err(Refusal::Unavailable)
-        };
-        let outcome = match put.await {
-            Ok(Put::Stored) => Outcome::Stored,
-            Ok(Put::Duplicate) => Outcome::Duplicate,
-            Err(refusal) => refusal.into(),
-        };
-        report(event, checked, None, outcome)
+    fn store(&self, event: Genuine<P>) -> impl Future<Output = Outcome> {
+        let Genuine {
+            mut raw,
+            checked,
+            parts,
+        } = event;
+        let event = raw.with_parts(*parts).ok();
+        raw.change = event.as_ref().and_then(P::change).map(Arc::new);
+        self.0.gate.store(&*self.0.inbox, raw, checked)
     }
 }
 

@@ -1,25 +1,23 @@
-//! The delivery pipeline: header, bounded body, MAC, challenge, freshness, claim, handler, settle.
+//! Receiving: from a request to an [`Outcome`], as `pipeline.rs` shows from top to bottom.
 //!
-//! A [`Receiver`] runs a handler once for each event. An [`InboxReceiver`] stores each event for a
-//! worker instead. Neither knows a framework: an adapter gives them a [`Head`] and a stream of
-//! chunks, and writes out the [`Outcome`].
+//! An [`InboxReceiver`] stores each event for a [worker](crate::inbox). A [`Receiver`] runs a
+//! handler during the request instead, once for each event. Neither knows a framework.
 
+pub(crate) mod admitted;
 mod body;
 mod builder;
 mod claim;
-mod delivery;
-mod detach;
-mod drain;
+pub(crate) mod detach;
 mod gate;
-mod guard;
-mod handling;
-mod head;
+pub(crate) mod head;
+mod in_request;
 mod inbox;
 mod key_file;
 mod key_ring;
 mod lease;
 mod memory;
 mod outcome;
+mod pipeline;
 mod raw_event;
 mod report;
 mod store;
@@ -28,11 +26,9 @@ mod tenant;
 /// For implementing [`Store`] and [`Inbox`].
 pub use async_trait::async_trait;
 
+pub use self::admitted::Claimed;
 pub use self::builder::Builder;
-pub use self::delivery::{Claimed, Delivery};
-pub use self::detach::FinishOnDrop;
-pub use self::handling::Receiver;
-pub use self::head::Head;
+pub use self::in_request::Receiver;
 pub use self::inbox::{Inbox, InboxReceiver, Put};
 pub use self::memory::MemoryStore;
 pub use self::outcome::{ChallengeReply, Outcome};

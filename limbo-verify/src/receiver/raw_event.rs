@@ -1,10 +1,14 @@
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::store::EventKey;
-use crate::{Event, Provider};
+use crate::event::decode::Parts;
+use crate::record::{Change, Current};
+use crate::run::handling::Handling;
+use crate::{Event, Provider, Refusal};
 
 /// A genuine event as its bytes, whether or not its `data` decodes.
 #[derive(Clone)]
@@ -20,6 +24,8 @@ pub struct RawEvent {
     pub tenant: Option<String>,
     /// The bytes that were signed.
     pub body: Bytes,
+    pub(crate) change: Option<Arc<Change>>,
+    pub(crate) handling: Option<Arc<Handling>>,
 }
 
 impl RawEvent {
@@ -31,36 +37,90 @@ impl RawEvent {
         kind: String,
         body: Bytes,
     ) -> Self {
+        Self::from_parts(provider, tenant, id, kind.into(), body)
+    }
+
+    #[inline]
+    pub(crate) fn from_parts(
+        provider: &'static str,
+        tenant: Option<String>,
+        id: String,
+        kind: Cow<'static, str>,
+        body: Bytes,
+    ) -> Self {
         Self {
             provider,
             id,
-            kind: kind.into(),
+            kind,
             tenant,
             body,
+            change: None,
+            handling: None,
         }
     }
 
+    /// As [`Event::attempt`].
+    pub fn attempt(&self) -> u32 {
+        self.handling().and_then(|run| run.attempt).unwrap_or(1)
+    }
+
+    /// As [`Event::replay`].
+    pub fn replay(&self) -> u32 {
+        self.handling().map_or(0, |run| run.replay)
+    }
+
+    /// As [`Event::current`], with the status as text.
+    pub fn current(&self) -> Option<Current> {
+        self.handling()?.current.clone()
+    }
+
+    /// For an [`Inbox`](super::Inbox): what the event that it is given says of its record.
+    pub fn change(&self) -> Option<&Change> {
+        self.change.as_deref()
+    }
+
+    pub(crate) fn handling(&self) -> Option<&Handling> {
+        self.handling.as_deref()
+    }
+
+    pub(crate) fn decode<P: Provider>(&self) -> Result<Event<P>, Refusal> {
+        let mut event = Event::from_trusted(self.body.clone())?;
+        (event.tenant, event.handling) = (self.tenant.clone(), self.handling.clone());
+        Ok(event)
+    }
+
+    /// As [`decode`](Self::decode), where the body has been read already.
+    #[inline]
+    pub(crate) fn with_parts<P: Provider>(&self, parts: Parts<P>) -> Result<Event<P>, Refusal> {
+        let mut event = parts.into_event(self.body.clone(), self.tenant.clone())?;
+        event.handling = self.handling.clone();
+        Ok(event)
+    }
+
     /// The key that it is deduplicated by.
-    pub fn key(&self) -> EventKey<'_> {
+    pub fn event_key(&self) -> EventKey<'_> {
         EventKey::new(self.provider, self.tenant.as_deref(), &self.id)
     }
 }
 
 impl<P: Provider> Event<P> {
     /// The key that it is deduplicated by.
-    pub fn key(&self) -> EventKey<'_> {
+    pub fn event_key(&self) -> EventKey<'_> {
         EventKey::new(P::NAME, self.tenant.as_deref(), &self.id)
+    }
+
+    pub(crate) fn to_raw(&self) -> RawEvent {
+        let (id, kind) = (self.id.clone(), self.kind.clone());
+        RawEvent::from_parts(P::NAME, self.tenant.clone(), id, kind, self.body.clone())
     }
 }
 
 impl<P: Provider> From<&Event<P>> for RawEvent {
     fn from(event: &Event<P>) -> Self {
         Self {
-            provider: P::NAME,
-            id: event.id.clone(),
-            kind: event.kind.clone(),
-            tenant: event.tenant.clone(),
-            body: event.body.clone(),
+            change: P::change(event).map(Arc::new),
+            handling: event.handling.clone(),
+            ..event.to_raw()
         }
     }
 }

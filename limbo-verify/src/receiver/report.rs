@@ -70,14 +70,17 @@ impl Report<'_> {
     }
 }
 
-/// Records the time until it is dropped as a handler's.
-#[cfg(feature = "metrics")]
-pub(super) struct HandlerTimer(pub(super) &'static str, pub(super) tokio::time::Instant);
-
-#[cfg(feature = "metrics")]
-impl Drop for HandlerTimer {
-    fn drop(&mut self) {
-        metrics::histogram!("limbo_verify_handler_seconds", "provider" => self.0)
-            .record(self.1.elapsed());
-    }
+#[inline]
+pub(super) fn report(
+    event: &RawEvent,
+    checked: Option<Checked>,
+    note: Option<&str>,
+    outcome: Outcome,
+) -> Outcome {
+    let report = Report {
+        event: Some(event),
+        checked,
+        note,
+    };
+    report.of(event.provider, outcome)
 }

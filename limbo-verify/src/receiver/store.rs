@@ -4,19 +4,27 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use crate::run::group::Group;
+
 /// Any failure of a store. It is logged, so it must hold no password and no payload.
 pub type StoreError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Remembers which events are being handled and which are done.
 ///
 /// Every method is atomic across all who share the store, reads the store's own clock, and may be
-/// cancelled at any `await`. A store shared by several services also scopes keys by an endpoint
+/// cancelled at any `await`. Receivers call them on [a thread of their own](crate::backend::spawn),
+/// which they must not block. A store shared by several services also scopes keys by an endpoint
 /// name of its own. `limbo-verify-store` has durable stores, and a suite to test yours with.
 #[async_trait]
 pub trait Store: Any + Send + Sync {
     /// Runs when a receiver starts: connects, and creates whatever is missing.
     async fn prepare(&self) -> Result<(), StoreError> {
         Ok(())
+    }
+
+    /// Where a receiver that starts on it is noted, for a handle that drains all that it started.
+    fn group(&self) -> Option<&Group> {
+        None
     }
 
     /// Takes the id for `token` until `lease` has passed, unless it is done or under a live lease.

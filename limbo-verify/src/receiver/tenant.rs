@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::guard::ask;
 use super::head::{self, Head};
 use super::store::Token;
+use crate::run::bounds::ask;
 use crate::{Keys, Refusal, Secret, SetupError};
 
 const MAX_NAME: usize = 255;

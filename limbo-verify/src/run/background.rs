@@ -24,9 +24,16 @@ pub fn spawn<F>(task: F) -> JoinHandle<F::Output>
 where
     F: Future<Output: Send> + Send + 'static,
 {
+    spawn_on(&RUNTIME, task)
+}
+
+pub(crate) fn spawn_on<F>(runtime: &Handle, task: F) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
     // Where there is no subscriber yet, the task is left to find one that is installed later.
     match tracing::dispatcher::get_default(|log| log.is::<tracing::subscriber::NoSubscriber>()) {
-        true => RUNTIME.spawn(task),
-        false => RUNTIME.spawn(task.with_current_subscriber()),
+        true => runtime.spawn(task),
+        false => runtime.spawn(task.with_current_subscriber()),
     }
 }

@@ -21,7 +21,10 @@ impl Inbox for List {
         assert_eq!(retention, 31 * DAY);
         self.link.reach().await?;
         let mut events = self.events.lock().unwrap();
-        if events.iter().any(|stored| stored.key() == event.key()) {
+        if events
+            .iter()
+            .any(|stored| stored.event_key() == event.event_key())
+        {
             return Ok(Put::Duplicate);
         }
         events.push(event.clone());
@@ -63,7 +66,7 @@ async fn genuine_events_are_stored_once_whether_or_not_they_decode() {
     let stored = inbox.events.lock().unwrap();
     let bodies: Vec<_> = stored.iter().map(|event| event.body.clone()).collect();
     assert_eq!(bodies, [body("a"), misfit("b"), body("c")]);
-    assert_eq!(stored[2].key(), trusted.key());
+    assert_eq!(stored[2].event_key(), trusted.event_key());
     assert!(format!("{receiver:?}").contains("limbo"));
 }
 

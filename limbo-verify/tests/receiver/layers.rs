@@ -1,12 +1,13 @@
 //! The seam that adapters use.
 
 use futures_util::FutureExt;
-use limbo_verify::receiver::{Claimed, Delivery, FinishOnDrop};
+use limbo_verify::adapter::{Admitted, FinishOnDrop};
+use limbo_verify::receiver::Claimed;
 
 use crate::request::{Request, chunks};
 use crate::*;
 
-async fn accept(receiver: &Receiver<Limbo>, body: String) -> Delivery<Limbo> {
+async fn accept(receiver: &Receiver<Limbo>, body: String) -> Admitted<Limbo> {
     receiver
         .accept(Request::signed(&body), chunks(&body, 999))
         .await

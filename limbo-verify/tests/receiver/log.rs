@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::io::{self, Write};
 
+use tracing::subscriber::DefaultGuard;
+
 thread_local!(static LOG: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
 
 struct Writer;
@@ -25,4 +27,23 @@ pub(crate) fn take() -> String {
         subscriber.with_writer(|| Writer).init();
     });
     String::from_utf8(LOG.take()).unwrap()
+}
+
+/// What this thread logs, and the tasks that it hands to the background thread.
+pub(crate) struct Shared(tempfile::NamedTempFile, #[expect(dead_code)] DefaultGuard);
+
+impl Shared {
+    pub(crate) fn start() -> Self {
+        take();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let subscriber = tracing_subscriber::fmt().with_writer(file.reopen().unwrap());
+        Self(
+            file,
+            tracing::subscriber::set_default(subscriber.with_ansi(false).finish()),
+        )
+    }
+
+    pub(crate) fn text(&self) -> String {
+        std::fs::read_to_string(self.0.path()).unwrap()
+    }
 }

@@ -36,60 +36,55 @@ async fn an_id_is_done_only_after_a_handler_succeeds() {
 
 #[tokio::test(start_paused = true)]
 async fn a_copy_is_not_acknowledged_while_the_first_may_still_fail() {
-    for receiver in both().await {
-        let first = begin(&receiver, "a", 299, Err("late")).await;
-        for _ in 0..29 {
-            sleep(10).await;
-            assert_eq!(deliver(&receiver, "a").await, "in_flight");
-        }
-        assert_eq!(first.await.unwrap(), "handler_failed");
-        assert_eq!(deliver(&receiver, "a").await, "handled");
+    let receiver = receiver().await;
+    let first = begin(&receiver, "a", 299, Err("late")).await;
+    for _ in 0..29 {
+        sleep(10).await;
+        assert_eq!(deliver(&receiver, "a").await, "in_flight");
     }
+    assert_eq!(first.await.unwrap(), "handler_failed");
+    assert_eq!(deliver(&receiver, "a").await, "handled");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_handler_is_cancelled_after_five_minutes_and_its_id_freed() {
-    for receiver in both().await {
-        log::take();
-        let start = Instant::now();
-        assert_eq!(
-            begin(&receiver, "a", 301, Ok(())).await.await.unwrap(),
-            "handler_failed"
-        );
-        assert_eq!(start.elapsed().as_secs(), 300);
-        assert!(
-            log::take()
-                .contains("within 300s and was cancelled; work this slow belongs in the inbox")
-        );
-        assert_eq!(deliver(&receiver, "a").await, "handled");
-    }
+    let receiver = receiver().await;
+    log::take();
+    let start = Instant::now();
+    assert_eq!(
+        begin(&receiver, "a", 301, Ok(())).await.await.unwrap(),
+        "handler_failed"
+    );
+    assert_eq!(start.elapsed().as_secs(), 300);
+    assert!(
+        log::take().contains("within 300s and was cancelled; work this slow belongs in the inbox")
+    );
+    assert_eq!(deliver(&receiver, "a").await, "handled");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_consumer_that_drops_the_future_frees_the_id() {
-    for receiver in both().await {
-        begin(&receiver, "a", 60, Ok(())).await.abort();
-        sleep(1).await;
-        assert_eq!(deliver(&receiver, "a").await, "handled");
-    }
+    let receiver = receiver().await;
+    begin(&receiver, "a", 60, Ok(())).await.abort();
+    sleep(1).await;
+    assert_eq!(deliver(&receiver, "a").await, "handled");
 }
 
 #[tokio::test(start_paused = true)]
 async fn drain_refuses_new_events_and_waits_for_every_running_one() {
-    for receiver in both().await {
-        let start = Instant::now();
-        let running = [
-            begin(&receiver, "a", 2, Ok(())).await,
-            begin(&receiver, "b", 200, Ok(())).await,
-        ];
-        let ((), late) = tokio::join!(receiver.drain(), deliver(&receiver, "c"));
-        assert_eq!((late, start.elapsed().as_secs()), ("unavailable", 200));
-        for task in running {
-            assert_eq!(task.await.unwrap(), "handled");
-        }
-        receiver.drain().await;
-        assert_eq!(start.elapsed().as_secs(), 200);
+    let receiver = receiver().await;
+    let start = Instant::now();
+    let running = [
+        begin(&receiver, "a", 2, Ok(())).await,
+        begin(&receiver, "b", 200, Ok(())).await,
+    ];
+    let ((), late) = tokio::join!(receiver.drain(), deliver(&receiver, "c"));
+    assert_eq!((late, start.elapsed().as_secs()), ("unavailable", 200));
+    for task in running {
+        assert_eq!(task.await.unwrap(), "handled");
     }
+    receiver.drain().await;
+    assert_eq!(start.elapsed().as_secs(), 200);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use futures_util::{Stream, stream};
 use limbo_verify::Bytes;
-use limbo_verify::receiver::Head;
+use limbo_verify::adapter::Head;
 
 #[derive(Clone, Default)]
 pub(crate) struct Request {

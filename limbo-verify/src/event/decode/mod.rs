@@ -141,6 +141,8 @@ impl<P: Provider> Parts<P> {
             meta: self.meta,
             tenant,
             body,
+            #[cfg(feature = "receiver")]
+            handling: None,
         })
     }
 }

@@ -90,7 +90,7 @@ async fn a_tenant_is_found_by_path_host_or_header_and_only_its_keys_are_tried(ta
         };
         assert_eq!(post("a", "b").await, refusal(400, "bad_signature"));
         assert_eq!(
-            post("unknown", "unknown").await,
+            post("stranger", "stranger").await,
             refusal(400, "bad_signature")
         );
         assert_eq!(post("down", "down").await, refusal(503, "unavailable"));

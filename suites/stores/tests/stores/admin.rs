@@ -67,9 +67,9 @@ async fn a_dropped_event_stays_a_duplicate(db: Db) {
     assert!(inbox.drop_event(number).await.unwrap());
     assert!(!inbox.drop_event(number).await.unwrap());
     assert!(!inbox.requeue(number).await.unwrap());
-    assert_eq!(inbox.show(number).await.unwrap(), None);
+    let (entry, body) = inbox.show(number).await.unwrap().unwrap();
+    assert_eq!((entry.state, body), (State::Dropped, raw("a").body));
     assert_eq!(put(&inbox, "a").await, Put::Duplicate);
-    assert_eq!(db.count("limbo_verify_inbox WHERE body IS NULL").await, 1);
 }
 
 async fn a_running_event_and_anothers_are_left_alone(db: Db) {

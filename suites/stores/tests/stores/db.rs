@@ -145,7 +145,8 @@ impl Db {
         self.execute(&format!(
             "UPDATE limbo_verify_ids SET expires_at = expires_at - {span};
              UPDATE limbo_verify_effects SET expires_at = expires_at - {span};
-             UPDATE limbo_verify_inbox SET due_at = due_at - {span}"
+             UPDATE limbo_verify_leases SET expires_at = expires_at - {span};
+             UPDATE limbo_verify_inbox SET due_at = due_at - {span}, finished_at = finished_at - {span}"
         ))
         .await;
     }

@@ -7,14 +7,14 @@ use limbo_verify_store::{AnyStore, SqlInbox, State};
 use tokio::sync::mpsc::unbounded_channel;
 
 use crate::db::Db;
-use crate::events::{HOUR, put, raw, sample, secret, settled, verifier};
+use crate::events::{HOUR, ms, put, raw, sample, secret, settled, verifier};
 
 on!(sql:
     racing_copies_are_stored_once,
     an_event_stays_finished_when_a_service_moves_to_or_from_the_inbox,
     any_text_reaches_the_worker_exactly,
     an_event_that_does_not_decode_is_stored_and_parked,
-    a_finished_event_loses_its_body_and_keeps_its_id,
+    with_no_history_a_finished_event_loses_its_body_and_keeps_its_id,
 );
 
 async fn racing_copies_are_stored_once(db: Db) {
@@ -39,15 +39,20 @@ async fn an_event_stays_finished_when_a_service_moves_to_or_from_the_inbox(db: D
     let inbox = SqlInbox::connect(&db.url, "moving").await.unwrap();
     let claim = async |id| {
         store
-            .claim(raw(id).key(), Token::random(), HOUR)
+            .claim(raw(id).event_key(), Token::random(), HOUR)
             .await
             .unwrap()
     };
 
-    store.complete(raw("done").key(), HOUR).await.unwrap();
+    store.complete(raw("done").event_key(), HOUR).await.unwrap();
     assert_eq!(claim("running").await, Claim::Acquired);
     assert_eq!(put(&inbox, "done").await, Put::Duplicate);
     assert_eq!(put(&inbox, "running").await, Put::Stored);
+    store
+        .complete(raw("running").event_key(), HOUR)
+        .await
+        .unwrap();
+    assert!(inbox.counts().await.unwrap().is_empty());
 
     assert_eq!(put(&inbox, "finished").await, Put::Stored);
     let worker = inbox
@@ -85,7 +90,7 @@ async fn any_text_reaches_the_worker_exactly(db: Db) {
         assert_eq!(inbox.put(&sent, HOUR).await.unwrap(), Put::Stored);
         let got: RawEvent = received.recv().await.unwrap();
         assert!(
-            (got.key(), &got.kind, &got.body) == (sent.key(), &sent.kind, &sent.body),
+            (got.event_key(), &got.kind, &got.body) == (sent.event_key(), &sent.kind, &sent.body),
             "{text:.20}"
         );
     }
@@ -120,8 +125,8 @@ async fn an_event_that_does_not_decode_is_stored_and_parked(db: Db) {
     assert!(inbox.counts().await.unwrap().is_empty());
 }
 
-async fn a_finished_event_loses_its_body_and_keeps_its_id(db: Db) {
-    let (inbox, mut event) = (db.inbox().await, raw("a"));
+async fn with_no_history_a_finished_event_loses_its_body_and_keeps_its_id(db: Db) {
+    let (inbox, mut event) = (db.inbox().await.keep_bodies(ms(0)), raw("a"));
     event.body = "+15550100199 ".repeat(1000).into();
     inbox.put(&event, HOUR).await.unwrap();
     let worker = inbox.worker::<Labyrinthe>();

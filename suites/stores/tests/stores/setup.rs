@@ -24,15 +24,15 @@ async fn replicas_that_start_together_create_the_tables_once(db: Db) {
 
 async fn a_newer_format_is_refused_by_name(db: Db) {
     db.store().await;
-    db.execute("UPDATE limbo_verify_format SET version = 2")
+    db.execute("UPDATE limbo_verify_format SET version = 3")
         .await;
     let store = AnyStore::connect(&db.url, "billing").await.unwrap_err();
     assert!(
         matches!(
             store,
             Error::Format {
-                found: 2,
-                known: 1,
+                found: 3,
+                known: 2,
                 ..
             }
         ),
@@ -60,7 +60,11 @@ async fn redis_keys_are_as_documented_and_hold_the_id_exactly() {
     let db = Db::redis().await;
     let mut event = event(&format!("'\"\0é{}", "x".repeat(10_000)));
     event.tenant = Some("acme".into());
-    db.store().await.complete(event.key(), HOUR).await.unwrap();
+    db.store()
+        .await
+        .complete(event.event_key(), HOUR)
+        .await
+        .unwrap();
 
     let Pool::Redis(client) = &db.pool else {
         unreachable!()
@@ -76,7 +80,10 @@ async fn redis_keys_are_as_documented_and_hold_the_id_exactly() {
 async fn sql_keys_are_as_documented() {
     let db = Db::sqlite().await;
     let store = SqliteStore::connect(&db.url, "billing").await.unwrap();
-    store.complete(event("evt_1").key(), HOUR).await.unwrap();
+    store
+        .complete(event("evt_1").event_key(), HOUR)
+        .await
+        .unwrap();
     let row = "limbo_verify_ids WHERE key = x'8f3967bf15facdb5dc7ec1a70dde7154'
                AND event = CAST('7:billing:10:labyrinthe:-:evt_1' AS BLOB)";
     assert_eq!(db.count(row).await, 1);
@@ -99,7 +106,9 @@ async fn a_role_that_cannot_create_uses_tables_applied_by_hand() {
     let url = format!("{}&options[role]={role}", db.url);
     put(&SqlInbox::connect(&url, "billing").await.unwrap(), "a").await;
     let store = AnyStore::connect(&url, "billing").await.unwrap();
-    let claim = store.claim(event("a").key(), Token::random(), HOUR).await;
+    let claim = store
+        .claim(event("a").event_key(), Token::random(), HOUR)
+        .await;
     assert_eq!(claim.unwrap(), Claim::Acquired);
 }
 
@@ -113,13 +122,15 @@ async fn a_bad_name_is_refused(db: Db) {
 async fn a_url_is_read_as_people_type_it(db: Db) {
     db.store()
         .await
-        .complete(event("a").key(), HOUR)
+        .complete(event("a").event_key(), HOUR)
         .await
         .unwrap();
     let (scheme, rest) = db.url.split_once(':').unwrap();
     let typed = format!("\u{feff} {}:{rest}\r\n", scheme.to_uppercase());
     let store = AnyStore::connect(&typed, &db.name).await.unwrap();
-    let claim = store.claim(event("a").key(), Token::random(), HOUR).await;
+    let claim = store
+        .claim(event("a").event_key(), Token::random(), HOUR)
+        .await;
     assert_eq!(claim.unwrap(), Claim::Done);
 }
 

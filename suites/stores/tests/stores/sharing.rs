@@ -68,11 +68,11 @@ async fn handlers_that_hold_the_whole_pool_starve_nothing(db: Db) {
 
         let (event, token) = (event("a"), Token::random());
         assert_eq!(
-            store.claim(event.key(), token, HOUR).await.unwrap(),
+            store.claim(event.event_key(), token, HOUR).await.unwrap(),
             Claim::Acquired
         );
-        assert!(store.renew(event.key(), token, HOUR).await.unwrap());
-        assert_eq!(put(&inbox, "a").await, Put::Stored);
+        assert!(store.renew(event.event_key(), token, HOUR).await.unwrap());
+        assert_eq!(put(&inbox, "b").await, Put::Stored);
         let _worker = inbox
             .worker::<limbo_verify::Labyrinthe>()
             .start(succeed)
@@ -120,7 +120,7 @@ async fn commits_are_durable_on_a_pool_that_is_not(db: Db) {
              RETURN NULL; END $$",
     )
     .await;
-    for table in ["ids", "effects", "inbox"] {
+    for table in ["ids", "effects", "inbox", "leases"] {
         db.execute(&format!(
             "CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT OR UPDATE OR DELETE
              ON limbo_verify_{table} INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()"
@@ -163,13 +163,18 @@ async fn one_refused_row_fails_alone(db: Db) {
 }
 
 async fn expired_ids_are_removed_and_nothing_else_is(db: Db) {
-    let (store, inbox) = (db.store().await, db.inbox().await);
+    let (store, inbox) = (db.store().await, db.inbox().await.keep_bodies(HOUR));
     let old: Vec<_> = (0..1200).map(|n| event(&n.to_string())).collect();
-    for mark in join_all(old.iter().map(|event| store.complete(event.key(), HOUR))).await {
+    for mark in join_all(
+        old.iter()
+            .map(|event| store.complete(event.event_key(), HOUR)),
+    )
+    .await
+    {
         mark.unwrap();
     }
     store
-        .complete(event("kept").key(), 100 * HOUR)
+        .complete(event("kept").event_key(), 100 * HOUR)
         .await
         .unwrap();
     for id in ["finished", "parked"] {

@@ -216,6 +216,13 @@ async fn a_worker_that_lost_its_lease_cannot_undo_its_heir(db: Db) {
     put(&inbox, "succeeds").await;
     let stale = start().await;
     let stale_runs = [begun.recv().await.unwrap(), begun.recv().await.unwrap()];
+    until("both are known to have begun", async || {
+        entries(&inbox)
+            .await
+            .iter()
+            .all(|entry| entry.attempts == 1)
+    })
+    .await;
     db.jump(2 * HOUR).await;
     let _heir = start().await;
     let _heirs_runs = [begun.recv().await.unwrap(), begun.recv().await.unwrap()];

@@ -4,34 +4,40 @@ use std::fmt::{self, Display};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::gate::{Admitted, refuse};
-use super::handling::Receiver;
+use super::gate::refuse;
+use super::in_request::Receiver;
 use super::outcome::Outcome;
+use super::pipeline::Genuine;
 use super::raw_event::RawEvent;
-use super::report::{Checked, Report};
+use super::report::report;
 use crate::event::decode::Parts;
+use crate::run::handling::Handling;
 use crate::{Event, Provider, Refusal};
 
-/// For adapters: a genuine, fresh event on its way to a handler.
+/// A genuine, fresh event on its way to a handler.
 #[must_use = "nothing is handled or deduplicated until `once` is called"]
-pub struct Delivery<P: Provider>(State<P>);
+pub struct Admitted<P: Provider>(State<P>);
 
 enum State<P: Provider> {
-    Unclaimed(Receiver<P>, Admitted<P>),
+    Unclaimed(Receiver<P>, Genuine<P>),
     /// A layer further out holds the claim, and will settle and report it.
     Claimed(Claimed<P>),
 }
 
-impl<P: Provider> Delivery<P> {
+impl<P: Provider> Admitted<P> {
     #[inline]
-    pub(super) fn new(receiver: &Receiver<P>, admitted: Admitted<P>) -> Self {
-        Self(State::Unclaimed(receiver.clone(), admitted))
+    pub(super) fn new(receiver: &Receiver<P>, mut genuine: Genuine<P>) -> Self {
+        genuine.raw.handling = Some(Arc::new(Handling {
+            retention: receiver.retention(),
+            ..Handling::default()
+        }));
+        Self(State::Unclaimed(receiver.clone(), genuine))
     }
 
     /// The id, type, tenant and bytes.
     pub fn raw(&self) -> &RawEvent {
         match &self.0 {
-            State::Unclaimed(_, admitted) => &admitted.raw,
+            State::Unclaimed(_, genuine) => &genuine.raw,
             State::Claimed(claimed) => claimed.raw(),
         }
     }
@@ -81,7 +87,7 @@ impl<P: Provider> Delivery<P> {
             },
             State::Unclaimed(
                 ref receiver,
-                Admitted {
+                Genuine {
                     ref raw,
                     checked,
                     parts,
@@ -108,15 +114,15 @@ impl<P: Provider> Delivery<P> {
         service: impl FnOnce(Claimed<P>) -> F,
         status: impl Fn(&F::Output) -> Option<u16>,
     ) -> Result<F::Output, Outcome> {
-        let (receiver, admitted) = match self.0 {
-            State::Unclaimed(receiver, admitted) => (receiver, admitted),
+        let (receiver, genuine) = match self.0 {
+            State::Unclaimed(receiver, genuine) => (receiver, genuine),
             State::Claimed(claimed) => return Ok(service(claimed).await),
         };
-        let undecoded = admitted.parts.data.as_ref().err().map(ToString::to_string);
+        let undecoded = genuine.parts.data.as_ref().err().map(ToString::to_string);
         let claimed = Claimed(Arc::new(UnderLayer {
             receiver,
-            raw: admitted.raw,
-            parts: Mutex::new(Some(admitted.parts)),
+            raw: genuine.raw,
+            parts: Mutex::new(Some(genuine.parts)),
             failure: OnceLock::new(),
             once_failed: AtomicBool::new(false),
         }));
@@ -143,7 +149,7 @@ impl<P: Provider> Delivery<P> {
             )),
         };
         let note = undecoded.as_deref().filter(|_| outcome.is_acknowledged());
-        let outcome = report(raw, admitted.checked, note, outcome);
+        let outcome = report(raw, genuine.checked, note, outcome);
         match result {
             Ok(response) if is_2xx(&response) && !outcome.is_acknowledged() => Err(outcome),
             result => result,
@@ -151,13 +157,13 @@ impl<P: Provider> Delivery<P> {
     }
 }
 
-impl<P: Provider> fmt::Debug for Delivery<P> {
+impl<P: Provider> fmt::Debug for Admitted<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Delivery").field(self.raw()).finish()
+        f.debug_tuple("Admitted").field(self.raw()).finish()
     }
 }
 
-/// For adapters: what a layer leaves in the request for the extractors behind it.
+/// What a layer leaves in the request for the service or extractors behind it.
 #[derive(Clone)]
 pub struct Claimed<P: Provider>(Arc<UnderLayer<P>>);
 
@@ -186,9 +192,9 @@ impl<P: Provider> Claimed<P> {
     /// This delivery, for a `once` or second layer that must not claim it again.
     ///
     /// `None` if they belong to another `receiver`, which has its own keys to check.
-    pub fn delivery(&self, receiver: Option<&Receiver<P>>) -> Option<Delivery<P>> {
+    pub fn delivery(&self, receiver: Option<&Receiver<P>>) -> Option<Admitted<P>> {
         let ours = receiver.is_none_or(|receiver| receiver.is(&self.0.receiver));
-        ours.then(|| Delivery(State::Claimed(self.clone())))
+        ours.then(|| Admitted(State::Claimed(self.clone())))
     }
 
     fn take_parts(&self) -> Option<Box<Parts<P>>> {
@@ -217,28 +223,9 @@ impl Outcome {
 /// The typed event, from the gate's parts if no one has taken them, or else from the bytes.
 #[inline]
 fn event<P: Provider>(raw: &RawEvent, parts: Option<Box<Parts<P>>>) -> Result<Event<P>, Refusal> {
-    let (body, tenant) = (raw.body.clone(), raw.tenant.clone());
-    match parts {
-        Some(parts) => parts.into_event(body, tenant),
-        None => Event::from_trusted(body).map(|event| Event { tenant, ..event }),
-    }
+    parts.map_or_else(|| raw.decode(), |parts| raw.with_parts(*parts))
 }
 
 fn failed(error: impl Display) -> Refusal {
     Refusal::HandlerFailed(format!("failed: {error:#}"))
-}
-
-#[inline]
-pub(super) fn report(
-    event: &RawEvent,
-    checked: Option<Checked>,
-    note: Option<&str>,
-    outcome: Outcome,
-) -> Outcome {
-    let report = Report {
-        event: Some(event),
-        checked,
-        note,
-    };
-    report.of(event.provider, outcome)
 }

@@ -1,22 +1,24 @@
-//! The second half of the pipeline: claim the id, run the handler, settle.
+//! The receiver that runs a handler during the request.
 
 use std::fmt::{self, Display};
-use std::pin::pin;
+use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::Stream;
 
+use super::admitted::Admitted;
 use super::claim::Ids;
-use super::delivery::Delivery;
-use super::gate::{Admitted, Gate};
-use super::guard::{Cut, within};
+use super::gate::Gate;
 use super::head::Head;
 use super::outcome::Outcome;
+use super::pipeline::Genuine;
 use super::raw_event::RawEvent;
-use super::store::Store;
+use super::store::{EventKey, Store, Token};
 use crate::event::decode::{Parts, Time};
-use crate::{Event, Keys, Provider, Refusal, SetupError, Verifier};
+use crate::run::group::Group;
+use crate::{Event, Keys, Provider, SetupError, Verifier};
 
 /// Verifies deliveries and runs a handler once for each event. Clones share everything.
 ///
@@ -50,6 +52,7 @@ pub struct Receiver<P>(Arc<Shared<P>>);
 struct Shared<P> {
     gate: Gate<P>,
     ids: Ids,
+    health: Group,
 }
 
 impl<P: Provider> Receiver<P> {
@@ -63,7 +66,11 @@ impl<P: Provider> Receiver<P> {
 
     pub(super) fn new(gate: Gate<P>, store: impl Store) -> Self {
         let ids = Ids::new(store);
-        Self(Arc::new(Shared { gate, ids }))
+        Self(Arc::new(Shared {
+            gate,
+            ids,
+            health: Group::default(),
+        }))
     }
 
     /// Takes a delivery that did not come over HTTP through the whole pipeline.
@@ -80,11 +87,11 @@ impl<P: Provider> Receiver<P> {
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
-        let admission = self.0.gate.admit_message(None, body.into(), signature);
-        match admission.await {
-            Ok(admitted) => Delivery::new(self, admitted).once(handler).await,
-            Err(outcome) => outcome,
-        }
+        let once = |event| Admitted::new(self, event).once(handler);
+        self.0
+            .gate
+            .deliver_message(None, body.into(), signature, once)
+            .await
     }
 
     /// As [`receive`](Self::receive), for a receiver with tenants; `tenant` goes to the look-up.
@@ -99,14 +106,11 @@ impl<P: Provider> Receiver<P> {
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
-        let gate = &self.0.gate;
-        match gate
-            .admit_message(Some(tenant), body.into(), signature)
+        let once = |event| Admitted::new(self, event).once(handler);
+        self.0
+            .gate
+            .deliver_message(Some(tenant), body.into(), signature, once)
             .await
-        {
-            Ok(admitted) => Delivery::new(self, admitted).once(handler).await,
-            Err(outcome) => outcome,
-        }
     }
 
     /// Runs `handler` unless `event` is done or in flight: the pipeline from the claim onwards,
@@ -116,11 +120,11 @@ impl<P: Provider> Receiver<P> {
         F: Future<Output = Result<(), E>>,
         E: Display,
     {
-        let raw = RawEvent::from(&event);
+        let raw = event.to_raw();
         if let Err(outcome) = self.0.gate.admit_trusted(&raw) {
             return outcome;
         }
-        let admitted = Admitted {
+        let genuine = Genuine {
             raw,
             checked: None,
             parts: Box::new(Parts {
@@ -132,18 +136,18 @@ impl<P: Provider> Receiver<P> {
                 absent: Vec::new(),
             }),
         };
-        Delivery::new(self, admitted).once(handler).await
+        Admitted::new(self, genuine).once(handler).await
     }
 
-    /// For adapters: reads and verifies a request. `Err` is a delivery that ends here, be it
+    /// For [adapters](crate::adapter): reads and verifies a request. `Err` is a delivery that ends here, be it
     /// refused or a challenge.
     pub async fn accept<E: Into<Box<dyn std::error::Error + Send + Sync>>>(
         &self,
         head: impl Head,
         chunks: impl Stream<Item = Result<Bytes, E>>,
-    ) -> Result<Delivery<P>, Outcome> {
-        let admitted = self.0.gate.admit_request(head, chunks).await?;
-        Ok(Delivery::new(self, admitted))
+    ) -> Result<Admitted<P>, Outcome> {
+        let admit = |event| ready(Admitted::new(self, event));
+        self.0.gate.deliver_request(head, chunks, admit).await
     }
 
     /// Replaces the keys of this receiver and its clones, without pausing deliveries.
@@ -159,38 +163,40 @@ impl<P: Provider> Receiver<P> {
     /// Call it before the server stops: a server does not know of handlers whose client has hung
     /// up. It waits no longer than the handler's time limit and two of the store's.
     pub async fn drain(&self) {
-        self.0.gate.drain(self.0.gate.limits.handler_timeout).await;
+        self.0.gate.drain.close_and_wait().await;
+    }
+
+    /// Whether it can take events: it is not draining, and its store answers. For a health route.
+    ///
+    /// However often it is called, the store is asked at most once a second.
+    pub async fn is_healthy(&self) -> bool {
+        let Shared { gate, ids, health } = &*self.0;
+        let Ids::Other(store) = ids else {
+            return !gate.drain.is_closed();
+        };
+        let (store, lease) = (Arc::clone(store), gate.limits.lease);
+        // No one holds this lease, so renewing it is a write that changes nothing.
+        let key = EventKey::new(P::NAME, None, "");
+        let probe = || async move { store.renew(key, Token::random(), lease).await.map(drop) };
+        !gate.drain.is_closed() && health.is_healthy(probe).await
+    }
+
+    pub(super) fn retention(&self) -> Duration {
+        self.0.gate.limits.retention
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Runs `work` under a claim on the event's id, which is marked done only if it `succeeded`.
-    pub(super) async fn under_claim<F: Future>(
+    #[inline]
+    pub(super) fn under_claim<F: Future>(
         &self,
         event: &RawEvent,
-        work: impl FnOnce() -> F,
+        handler: impl FnOnce() -> F,
         succeeded: impl FnOnce(&F::Output) -> bool,
-    ) -> Result<F::Output, Outcome> {
-        let Shared { gate, ids } = &*self.0;
-        let claim = ids.claim(event, &gate.limits, gate.drain.enter()?).await?;
-
-        // A block of its own, so that a handler out of time is dropped before its id is freed.
-        let result = {
-            #[cfg(feature = "metrics")]
-            let _timer = super::report::HandlerTimer(P::NAME, tokio::time::Instant::now());
-            within(gate.limits.handler_timeout, pin!(async { work().await })).await
-        };
-
-        claim.settle(result.as_ref().is_ok_and(succeeded)).await;
-        result.map_err(|cut| {
-            let advice = match cut {
-                Cut::TimedOut(_) => " and was cancelled; work this slow belongs in the inbox",
-                Cut::Panicked => "",
-            };
-            Refusal::HandlerFailed(format!("{cut}{advice}")).into()
-        })
+    ) -> impl Future<Output = Result<F::Output, Outcome>> {
+        self.0.gate.handle(&self.0.ids, event, handler, succeeded)
     }
 }
 

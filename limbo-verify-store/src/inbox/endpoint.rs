@@ -1,0 +1,135 @@
+//! What every statement about one endpoint needs to know.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use limbo_verify::receiver::{EventKey, Token};
+use tokio::sync::watch;
+
+use crate::driver::StoredKey;
+use crate::sql::{Database, Dialect, Digest};
+
+/// PostgreSQL commits announcements one at a time, so they are spaced out. A worker that has heard
+/// one looks again after this long.
+const ANNOUNCEMENTS: Duration = Duration::from_millis(5);
+/// How far the stored time of a provider's last arrival may lag.
+const ARRIVAL_LAG: Duration = Duration::from_secs(1);
+
+pub(crate) struct Endpoint {
+    pub(crate) database: Arc<dyn Database>,
+    pub(crate) sql: Dialect,
+    pub(crate) name: String,
+    /// The name, as SQL.
+    pub(super) quoted: String,
+    /// In milliseconds.
+    pub(super) keep_bodies: AtomicI64,
+    /// Tells this handle's announcements from others'.
+    speaker: u64,
+    queues: Mutex<HashMap<i64, QueueState>>,
+}
+
+#[derive(Default)]
+struct QueueState {
+    arrivals: watch::Sender<()>,
+    announced_at: Option<Instant>,
+    noted_at: Option<Instant>,
+}
+
+impl Endpoint {
+    pub(super) fn new(database: Arc<dyn Database>, name: &str) -> Self {
+        let sql = database.dialect();
+        Self {
+            database,
+            sql,
+            name: name.into(),
+            quoted: sql.text(name),
+            keep_bodies: AtomicI64::new(7 * 86_400_000),
+            speaker: Token::random().get(),
+            queues: Mutex::default(),
+        }
+    }
+
+    /// The key of an event, or of a record if `id` is its name.
+    pub(super) fn key(&self, provider: &str, tenant: Option<&str>, id: &str) -> Digest {
+        StoredKey::new(&self.name, EventKey::new(provider, tenant, id)).digest()
+    }
+
+    /// The number of the queue that holds this endpoint's events from `provider`.
+    pub(super) fn queue(&self, provider: &str) -> i64 {
+        short(&self.key(provider, None, ""))
+    }
+
+    /// The assignments that finish an event.
+    pub(crate) fn finish(&self) -> String {
+        let now = self.sql.now();
+        let body = match self.keep_bodies.load(Relaxed) {
+            0 => format!("body = NULL, last_error = NULL, due_at = {now} + retention"),
+            millis => format!("due_at = {}", self.sql.after(millis)),
+        };
+        format!("state = 'done', version = version + 1, crash = 0, finished_at = {now}, {body}")
+    }
+
+    pub(super) fn arrivals(&self, queue: i64) -> watch::Receiver<()> {
+        self.queues().entry(queue).or_default().arrivals.subscribe()
+    }
+
+    /// Wakes this handle's workers.
+    pub(super) fn wake(&self, queue: i64) {
+        if let Some(state) = self.queues().get(&queue) {
+            state.arrivals.send_replace(());
+        }
+    }
+
+    /// A statement that wakes other handles' workers, unless they have just been woken.
+    pub(super) fn announcement(&self, queue: i64) -> String {
+        let mut queues = self.queues();
+        let last = &mut queues.entry(queue).or_default().announced_at;
+        if last.is_some_and(|at| at.elapsed() < ANNOUNCEMENTS) {
+            return String::new();
+        }
+        *last = Some(Instant::now());
+        self.sql.announce(format_args!("{queue} {}", self.speaker))
+    }
+
+    pub(super) fn hear(&self, announcement: &str) {
+        if let Some((queue, speaker)) = announcement.split_once(' ')
+            && let Ok(queue) = queue.parse()
+            && speaker.parse() != Ok(self.speaker)
+        {
+            self.wake(queue);
+        }
+    }
+
+    /// A statement that notes `provider` as a source, with the time of an arrival if there was one.
+    pub(super) fn note_source(&self, provider: &str, time: &str) -> String {
+        format!(
+            "INSERT INTO limbo_verify_sources AS source (endpoint, provider, last_received_at)
+             VALUES ({}, {}, {time}) ON CONFLICT (endpoint, provider) DO UPDATE
+             SET last_received_at = excluded.last_received_at
+             WHERE source.last_received_at < excluded.last_received_at
+                OR (source.last_received_at IS NULL AND excluded.last_received_at IS NOT NULL);",
+            self.quoted,
+            self.sql.text(provider),
+        )
+    }
+
+    pub(super) fn is_noted(&self, queue: i64) -> bool {
+        let noted_at = self.queues().get(&queue).and_then(|state| state.noted_at);
+        noted_at.is_some_and(|at| at.elapsed() < ARRIVAL_LAG)
+    }
+
+    pub(super) fn set_noted(&self, queue: i64, at: Instant) {
+        self.queues().entry(queue).or_default().noted_at = Some(at);
+    }
+
+    fn queues(&self) -> MutexGuard<'_, HashMap<i64, QueueState>> {
+        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// 61 bits of a digest, and never 0, which leaves room to double it.
+pub(super) fn short(digest: &Digest) -> i64 {
+    ((u128::from_be_bytes(*digest) >> 67) as i64).max(1)
+}

@@ -1,0 +1,247 @@
+//! Choosing events for a worker, and reading them.
+//!
+//! A queue's events wait in lanes: 0 for new ones, 1 for replays, and such a pair for each long
+//! record. Half a lane's number is the lock of its record, and the remainder marks replays.
+
+use std::time::Duration;
+
+use limbo_verify::RawEvent;
+use limbo_verify::backend::{Crash, Exchange, Taken, Ticket};
+use limbo_verify::receiver::Claim;
+use limbo_verify::record::History;
+
+use super::consumer::Place;
+use super::filing::Unfiled;
+use crate::driver::millis;
+use crate::sql::{Column, Connection, Fault, Mode, Row, Table, separated};
+
+/// How many records' lanes one look passes, how many it takes from, and how much from each.
+const LANES_PASSED: usize = 128;
+const LANES_TAKEN: usize = 16;
+const EVENTS_A_LANE: usize = 32;
+/// Bodies of more bytes than this are worth the round trips that it takes to fetch them in binary.
+const LARGE: u64 = 512 << 10;
+
+/// What a read of the queue found. An idle worker does nothing else.
+#[derive(Default)]
+pub(super) struct Look {
+    /// Those with an event that is due.
+    pub(super) lanes: Vec<i64>,
+    /// Where the next look goes on from.
+    pub(super) last_lane: i64,
+    pub(super) can_reap: bool,
+    pub(super) has_unfiled: bool,
+    pub(super) more: bool,
+}
+
+impl Place {
+    /// The `FROM` and `WHERE` of a query for the due events in `lane` that meet `condition`.
+    fn due(&self, lane: impl std::fmt::Display, condition: &str) -> String {
+        let sql = self.endpoint.sql;
+        format!(
+            "{} WHERE queue = {} AND state = 'queued' AND lane = {lane} AND due_at <= {} {condition}
+             ORDER BY due_at, number",
+            sql.inbox_by("lanes"),
+            self.queue,
+            sql.now(),
+        )
+    }
+
+    fn held(&self, column: &str) -> String {
+        self.endpoint
+            .sql
+            .leased(column, &format!("queue = {}", self.queue))
+    }
+
+    fn is_free(&self) -> String {
+        let (numbers, locks) = (self.held("numbers"), self.held("locks"));
+        format!("AND number NOT IN ({numbers}) AND record_lock NOT IN ({locks})")
+    }
+}
+
+pub(super) async fn look(
+    connection: &mut dyn Connection,
+    place: &Place,
+    exchange: &Exchange,
+    after: i64,
+) -> Result<Look, Fault> {
+    const ENDED_LEASE: i64 = -1;
+    const UNFILED: i64 = -2;
+    let (sql, queue) = (place.endpoint.sql, place.queue);
+    // The write that follows may free what is held now, and it does its own checking.
+    let (is_free, lane_is_free) = match exchange.must_write {
+        true => (String::new(), "true".into()),
+        false => (
+            place.is_free(),
+            format!("lane / 2 NOT IN ({})", place.held("locks")),
+        ),
+    };
+    let query = format!(
+        "WITH RECURSIVE long (lane, step) AS (
+             SELECT CAST({after} AS bigint), 0
+             UNION ALL
+             SELECT (SELECT lane FROM {} WHERE queue = {queue} AND state = 'queued'
+                     AND lane > long.lane ORDER BY lane LIMIT 1), step + 1
+             FROM long WHERE lane IS NOT NULL AND step < {LANES_PASSED})
+         SELECT lane, CASE WHEN {lane_is_free} THEN (SELECT 1 FROM {} LIMIT 1) END
+         FROM long WHERE step > 0 AND lane IS NOT NULL
+         UNION ALL SELECT lane, (SELECT 1 FROM {} LIMIT 1)
+                   FROM (SELECT 0 AS lane UNION ALL SELECT 1) AS shared
+         UNION ALL SELECT {ENDED_LEASE}, (SELECT 1 FROM limbo_verify_leases
+                   WHERE queue = {queue} AND expires_at <= {} LIMIT 1)
+         UNION ALL SELECT {UNFILED}, (SELECT 1 FROM {} LIMIT 1)",
+        sql.inbox_by("lanes"),
+        place.due("long.lane", ""),
+        place.due("shared.lane", &is_free),
+        sql.now(),
+        Unfiled::Waiting.rows(place),
+    );
+
+    let (mut look, mut long) = (Look::default(), Vec::new());
+    let is_wanted = |lane: i64| lane % 2 == 0 || exchange.wanted_with_replays > 0;
+    for mut row in connection.read(query).await? {
+        match (row.next()?, row.next::<i64>()? == 1) {
+            (ENDED_LEASE, found) => look.can_reap = found,
+            (UNFILED, found) => look.has_unfiled = found,
+            (lane @ (0 | 1), found) => look
+                .lanes
+                .extend((found && is_wanted(lane)).then_some(lane)),
+            (lane, found) => long.push((lane, found && is_wanted(lane))),
+        }
+    }
+    long.sort_unstable();
+    let due: Vec<_> = long
+        .iter()
+        .filter_map(|&(lane, found)| found.then_some(lane))
+        .collect();
+    // Long records take turns, in the order of their lanes.
+    look.last_lane = match (due.get(LANES_TAKEN), long.get(LANES_PASSED - 1)) {
+        (Some(next), _) => next - 1,
+        (None, Some(&(last, _))) => last,
+        (None, None) => 1,
+    };
+    look.more = due.len() > LANES_TAKEN || (after > 1 && (look.last_lane == 1 || !due.is_empty()));
+    look.lanes.extend(due.into_iter().take(LANES_TAKEN));
+    Ok(look)
+}
+
+/// A statement that adds events from `lanes` to the lease, and gives their bytes if it took any.
+pub(super) fn take(place: &Place, exchange: &Exchange, lanes: &[i64]) -> String {
+    let (Place { queue, token, .. }, sql) = (place, place.endpoint.sql);
+    let Exchange {
+        wanted,
+        wanted_with_replays,
+        bytes,
+        ..
+    } = *exchange;
+    let is_free = place.is_free();
+    let heads = lanes.iter().map(|&lane| {
+        let (condition, limit) = match lane {
+            0 => (&*is_free, wanted),
+            1 => (&*is_free, wanted_with_replays),
+            _ => ("", EVENTS_A_LANE),
+        };
+        format!(
+            "SELECT * FROM (SELECT number, record_lock, due_at, {} AS is_replay, length(body) AS size
+                            FROM {} LIMIT {limit}) AS head",
+            lane % 2,
+            place.due(lane, condition),
+        )
+    });
+    let list = sql.list_of();
+    format!(
+        "INSERT INTO limbo_verify_leases (queue, worker, part, expires_at, bytes, numbers, locks)
+         SELECT {queue}, {token}, 1, {}, coalesce(sum(size), 0), {list}(number),
+                {list}(record_lock) FILTER (WHERE record_lock <> 0)
+         FROM (SELECT number, record_lock, is_replay, size,
+                      row_number() OVER line AS place, sum(size) OVER line AS total
+               FROM ({}) AS heads WHERE true {}
+               WINDOW line AS (ORDER BY is_replay, due_at, number ROWS UNBOUNDED PRECEDING)) AS lined
+         WHERE place <= CASE is_replay WHEN 1 THEN {wanted_with_replays} ELSE {wanted} END
+           AND (place = 1 OR total <= {bytes})
+         HAVING count(*) > 0 RETURNING bytes;",
+        sql.after(millis(exchange.lease)),
+        separated(heads, " UNION ALL "),
+        if lanes.iter().any(|&lane| lane > 1) { &*is_free } else { "" },
+    )
+}
+
+/// Reads what was just taken. That is committed, so a slow read holds up no other worker.
+pub(super) async fn fetch(
+    connection: &mut dyn Connection,
+    place: &Place,
+    bytes: u64,
+) -> Result<Vec<Taken>, Fault> {
+    let (Place { queue, token, .. }, sql) = (place, place.endpoint.sql);
+    let binary = Table(vec![("one", Column::Ints(vec![Some(1)]))]);
+    let binary = (bytes > LARGE).then_some(&binary);
+    // A transaction must not apply again what `once_in_tx` has applied.
+    let is_applied = match place.worker.is_transactional {
+        true => format!(
+            "(SELECT 1 FROM limbo_verify_effects WHERE key = CASE replays WHEN 0 THEN event.key ELSE {} END) = 1",
+            sql.joined("event.key", &sql.to_bytes("replays")),
+        ),
+        false => "false".into(),
+    };
+    let query = format!(
+        "SELECT number, version, replays, nullif(record_lock, 0), tenant, id, kind, body,
+                attempts, crash, {}, record,
+                (SELECT history FROM limbo_verify_records WHERE key = event.record_key),
+                CASE WHEN {is_applied} THEN 2 WHEN replays = 0 THEN (
+                    SELECT CASE WHEN token IS NULL THEN 2 ELSE 1 END FROM limbo_verify_ids
+                    WHERE key = event.key AND expires_at > {}) END
+         FROM limbo_verify_inbox AS event WHERE number {} AND state || '' = 'queued' {}",
+        sql.micros("retention"),
+        sql.now(),
+        sql.among(&sql.leased(
+            "numbers",
+            &format!("queue = {queue} AND worker = {token} AND part = 1")
+        )),
+        binary.map_or(String::new(), |one| format!(
+            "AND 1 = (SELECT one FROM {})",
+            sql.bound(one)
+        )),
+    );
+    let rows = connection.run(query, binary, Mode::Read).await?;
+    let taken = rows
+        .into_iter()
+        .map(|row| taken(row, place.worker.provider));
+    let mut taken = taken.collect::<Result<Vec<_>, _>>()?;
+    taken.sort_unstable_by_key(|taken| (taken.ticket.replay > 0, taken.ticket.number));
+    Ok(taken)
+}
+
+fn taken(mut row: Row, provider: &'static str) -> Result<Taken, Fault> {
+    Ok(Taken {
+        ticket: Ticket {
+            number: row.next()?,
+            version: row.next()?,
+            replay: row.next()?,
+            record_lock: row.next()?,
+        },
+        event: RawEvent::new(
+            provider,
+            row.next()?,
+            row.next()?,
+            row.next()?,
+            row.next::<Vec<u8>>()?.into(),
+        ),
+        attempts: row.next()?,
+        crash: match row.next::<i64>()? {
+            0 => Crash::None,
+            1 => Crash::Held,
+            2 => Crash::Begun,
+            _ => Crash::Counted,
+        },
+        retention: Duration::from_micros(row.next()?),
+        record: {
+            let (name, history): (Option<String>, Vec<u8>) = (row.next()?, row.next()?);
+            name.map(|name| (name, History::from_bytes(&history)))
+        },
+        elsewhere: match row.next::<i64>()? {
+            0 => Claim::Acquired,
+            1 => Claim::InFlight,
+            _ => Claim::Done,
+        },
+    })
+}

@@ -1,0 +1,201 @@
+//! Handlers' transactions, on a share of the user's pool.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use limbo_verify::receiver::async_trait;
+use sqlx::{Connection, PgConnection, PgPool, Transaction};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Postgres;
+use super::connection::{DURABLY, script};
+use crate::Error;
+use crate::sql::{CommitError, Transactions, failure};
+
+/// How long a connection is kept for the next handler before it goes back to the pool.
+const REUSE: Duration = Duration::from_millis(5);
+/// How long a cancelled statement may keep its connection before that is closed.
+const ROLLBACK: Duration = Duration::from_secs(3600);
+
+type Tx = Transaction<'static, sqlx::Postgres>;
+
+/// The part of one pool that handlers may hold, however many stores use that pool.
+#[derive(Debug)]
+pub(super) struct Share {
+    pool: PgPool,
+    permits: Arc<Semaphore>,
+    /// Each has begun its next transaction in the message that committed the last. That saves a
+    /// round trip, and the two that the pool spends on testing a connection.
+    spare: Mutex<Vec<(Tx, Instant)>>,
+}
+
+impl Share {
+    pub(super) fn of(pool: &PgPool) -> Arc<Self> {
+        static SHARES: Mutex<Vec<Weak<Share>>> = Mutex::new(Vec::new());
+        let mut shares = SHARES.lock().unwrap_or_else(PoisonError::into_inner);
+        shares.retain(|share| share.strong_count() > 0);
+        let is_this = |share: &Arc<Self>| std::ptr::eq(share.pool.options(), pool.options());
+        shares
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(is_this)
+            .unwrap_or_else(|| {
+                let all = pool.options().get_max_connections() as usize;
+                let share = Arc::new(Self {
+                    pool: pool.clone(),
+                    permits: Arc::new(Semaphore::new((all - all.div_ceil(4)).max(1))),
+                    spare: Mutex::default(),
+                });
+                shares.push(Arc::downgrade(&share));
+                share
+            })
+    }
+
+    fn spare(&self) -> MutexGuard<'_, Vec<(Tx, Instant)>> {
+        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn keep(self: &Arc<Self>, tx: Tx) {
+        self.spare().push((tx, Instant::now()));
+        let share = Expiry(Arc::clone(self));
+        tokio::spawn(async move {
+            tokio::time::sleep(REUSE).await;
+            drop(share);
+        });
+    }
+}
+
+/// Gives back the spare connections that were not used in time.
+struct Expiry(Arc<Share>);
+
+impl Drop for Expiry {
+    fn drop(&mut self) {
+        self.0.spare().retain(|(_, since)| since.elapsed() < REUSE);
+    }
+}
+
+/// A handler's transaction.
+#[derive(Debug)]
+pub struct Open {
+    share: Arc<Share>,
+    held: Option<(Tx, OwnedSemaphorePermit)>,
+}
+
+#[async_trait]
+impl Transactions for Postgres {
+    type Connection = PgConnection;
+    type Open = Open;
+
+    async fn qualifier(self: Arc<Self>) -> Result<String, Error> {
+        let (schema, _) = self.schema(true).await?;
+        // sqlx names a connection's statements by counting. Where two connections share a backend,
+        // or one changes its own, this fails as a handler's would, which might run another's.
+        let mut pair = [self.open().await?, self.open().await?];
+        for turn in [0, 1, 0, 1] {
+            let probe = async {
+                let mut tx = pair[turn].begin().await?;
+                sqlx::query("SELECT 1 AS limbo_verify_probe")
+                    .execute(&mut *tx)
+                    .await?;
+                tx.commit().await
+            };
+            probe
+                .await
+                .map_err(failure)
+                .map_err(|error| match error.sqlstate() {
+                    Some("42P05" | "26000") => Error::Setup(
+                        "a pooler in transaction mode, such as PgBouncer, mixes up the prepared \
+                     statements of handlers' transactions: add `statement-cache-capacity=0` to the \
+                     URL, or use session mode"
+                            .into(),
+                    ),
+                    _ => error,
+                })?;
+        }
+        Ok(format!("{schema}."))
+    }
+
+    async fn begin(self: Arc<Self>, first: Option<String>) -> Result<(Open, bool), Error> {
+        let share = Arc::clone(&self.share);
+        let permit = Arc::clone(&share.permits).acquire_owned().await;
+        let permit = permit.map_err(|_| failure(sqlx::Error::PoolClosed))?;
+        let spare = share
+            .spare()
+            .pop()
+            .filter(|(_, since)| since.elapsed() < 2 * REUSE);
+        let tx = match spare {
+            Some((tx, _)) => tx,
+            None => share.pool.begin().await.map_err(failure)?,
+        };
+        let mut open = Open {
+            share,
+            held: Some((tx, permit)),
+        };
+        let gave_a_row = match first {
+            Some(first) => !script(&mut open, first).await.map_err(failure)?.is_empty(),
+            None => false,
+        };
+        Ok((open, gave_a_row))
+    }
+
+    async fn commit(mut open: Open, last: Option<String>) -> Result<(), CommitError> {
+        // After an error that the handler ignored, COMMIT would roll back and report success. The
+        // savepoint fails instead, as it does if the handler ended the transaction itself.
+        // Only an error can keep a message from its COMMIT, hence the division.
+        let last = last.map(|last| format!("WITH last AS ({last}) SELECT 1 / count(*) FROM last;"));
+        let all = format!(
+            "SAVEPOINT limbo_verify; RELEASE limbo_verify; {}{DURABLY} COMMIT; BEGIN",
+            last.as_deref().unwrap_or_default()
+        );
+        match script(&mut open, all).await {
+            Ok(_) => {
+                open.held
+                    .take()
+                    .into_iter()
+                    .for_each(|(tx, _permit)| open.share.keep(tx));
+                Ok(())
+            }
+            // A deferred trigger of the user's can divide by zero too, and that one has a context.
+            Err(sqlx::Error::Database(error))
+                if last.is_some()
+                    && error
+                        .try_downcast_ref::<sqlx::postgres::PgDatabaseError>()
+                        .is_some_and(|error| {
+                            error.code() == "22012" && error.r#where().is_none()
+                        }) =>
+            {
+                Err(CommitError::Superseded)
+            }
+            Err(error) => Err(CommitError::Failed(failure(error))),
+        }
+    }
+}
+
+impl Deref for Open {
+    type Target = PgConnection;
+
+    fn deref(&self) -> &PgConnection {
+        &self.held.as_ref().expect("taken only at the end").0
+    }
+}
+
+impl DerefMut for Open {
+    fn deref_mut(&mut self) -> &mut PgConnection {
+        &mut self.held.as_mut().expect("taken only at the end").0
+    }
+}
+
+/// A statement that was cancelled here goes on at the server, and its connection stays part of the
+/// share until that ends. Otherwise a lock would take the whole pool, one time limit at a time.
+impl Drop for Open {
+    fn drop(&mut self) {
+        if let (Some((tx, permit)), Ok(runtime)) = (self.held.take(), Handle::try_current()) {
+            runtime.spawn(async move {
+                let _ = tokio::time::timeout(ROLLBACK, tx.rollback()).await;
+                drop(permit);
+            });
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The file behind a path, which someone can delete or replace while it is open.
+//!
+//! Nothing here opens it: closing any descriptor of a file drops the process's locks on it.
+
+use crate::Error;
+
+#[derive(Clone, Debug)]
+pub(super) struct File {
+    pub(super) path: String,
+    database: Option<(u64, u64)>,
+    /// Commits go to the write-ahead log first, if there is one.
+    log: Option<(u64, u64)>,
+}
+
+impl File {
+    pub(super) fn at(path: String) -> Self {
+        let (database, log) = (identity(&path), identity(&format!("{path}-wal")));
+        Self {
+            path,
+            database,
+            log,
+        }
+    }
+
+    /// Fails unless the path still names the same file.
+    pub(super) fn check_database(&self) -> Result<(), Error> {
+        self.same(identity(&self.path) == self.database)
+    }
+
+    /// The same for its log too, which cannot rightly change while a connection is open.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.check_database()?;
+        self.same(self.log.is_none() || identity(&format!("{}-wal", self.path)) == self.log)
+    }
+
+    fn same(&self, is_same: bool) -> Result<(), Error> {
+        let gone = || {
+            format!(
+                "{:?} was deleted or replaced while it was in use: restart",
+                self.path
+            )
+        };
+        is_same.then_some(()).ok_or_else(|| Error::database(gone()))
+    }
+
+    /// Keeps a new, empty file to its owner. SQLite gives later side files the same mode.
+    pub(super) fn make_private(&self) -> Result<(), Error> {
+        #[cfg(unix)]
+        for suffix in ["", "-wal", "-shm"] {
+            let mode = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+            match std::fs::set_permissions(format!("{}{suffix}", self.path), mode) {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                    let message = format!("cannot make {:?} private: {error}", self.path);
+                    return Err(Error::caused(message, None, error));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(unix)]
+fn identity(path: &str) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    std::fs::metadata(path)
+        .ok()
+        .map(|file| (file.dev(), file.ino()))
+}
+
+/// Elsewhere a file that is open can be neither deleted nor replaced.
+#[cfg(not(unix))]
+fn identity(_: &str) -> Option<(u64, u64)> {
+    None
+}

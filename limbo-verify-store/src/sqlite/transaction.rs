@@ -1,0 +1,204 @@
+//! Handlers' transactions. They run one after another, each under a savepoint, and those that were
+//! waiting together share one commit. A handler that fails undoes only its own savepoint.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use limbo_verify::receiver::async_trait;
+use sqlx::{Connection as _, SqliteConnection};
+use tokio::sync::{OwnedMutexGuard, oneshot};
+
+use super::Sqlite;
+use super::connection::Session;
+use crate::Error;
+use crate::sql::{CommitError, Connection, Fault, Mode, Transactions, on_background};
+
+/// No handler joins a batch that is older, since deliveries are waiting for the write lock.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+/// How long a handler waits for another connection's write lock.
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub(super) struct Batch {
+    session: Option<Session>,
+    /// When the transaction began, if one is open.
+    began: Option<Instant>,
+    /// Numbers the savepoints, so that one can never be taken for another.
+    handlers: u64,
+    /// Ends the last handler's savepoint. It is sent ahead of the next statement.
+    pending: String,
+    /// The handlers whose work is in the transaction.
+    waiting: Vec<oneshot::Sender<Result<(), CommitError>>>,
+    has_committer: bool,
+    /// After a shared commit has failed, this many more handlers commit alone, to find whose fault
+    /// it was.
+    alone: usize,
+}
+
+impl Batch {
+    /// The session is out of its place meanwhile, so cancelling this closes it and rolls back.
+    async fn commit(&mut self) {
+        let (waiting, pending) = (
+            std::mem::take(&mut self.waiting),
+            std::mem::take(&mut self.pending),
+        );
+        let Some(mut session) = self.began.take().and_then(|_| self.session.take()) else {
+            return;
+        };
+        let result = session
+            .run(pending, None, Mode::Commit)
+            .await
+            .map(drop)
+            .map_err(Error::from);
+        self.session = result.is_ok().then_some(session);
+        let is_shared = waiting.len() > 1;
+        if result.is_err() && is_shared {
+            self.alone = 1024;
+        }
+        let blame = if is_shared {
+            CommitError::Shared
+        } else {
+            CommitError::Failed
+        };
+        for handler in waiting {
+            let _ = handler.send(result.clone().map_err(blame));
+        }
+    }
+
+    /// Says whether `sql` gave a row. After a failure nothing of the transaction can be trusted.
+    async fn run(&mut self, sql: String) -> Result<bool, Error> {
+        let session = self.session.as_mut().ok_or_else(undone)?;
+        let result = session.run(sql, None, Mode::Write).await;
+        if result.is_err() {
+            (self.session, self.began, self.alone) =
+                (None, None, self.alone.max(self.waiting.len()));
+            self.pending.clear();
+            self.waiting.clear();
+        }
+        Ok(!result?.is_empty())
+    }
+}
+
+fn undone() -> Error {
+    Error::database("the transaction was undone by the failure of another that shared it")
+}
+
+/// A handler's turn at the connection.
+#[derive(Debug)]
+pub struct Open(OwnedMutexGuard<Batch>);
+
+#[async_trait]
+impl Transactions for Sqlite {
+    type Connection = SqliteConnection;
+    type Open = Open;
+
+    async fn qualifier(self: Arc<Self>) -> Result<String, Error> {
+        Ok(String::new())
+    }
+
+    async fn begin(self: Arc<Self>, first: Option<String>) -> Result<(Open, bool), Error> {
+        let mut open = Open(Arc::clone(&self.batch).lock_owned().await);
+        let batch = &mut *open.0;
+        if batch.alone > 0
+            || batch
+                .began
+                .is_some_and(|began| began.elapsed() > BATCH_TIME)
+        {
+            batch.alone = batch.alone.saturating_sub(1);
+            batch.commit().await;
+        }
+        if batch.began.is_none() {
+            let begin = on_background(begin(self, batch.session.take()));
+            let locked =
+                |_| Error::database(format!("the file stayed locked for {LOCK_PATIENCE:?}"));
+            batch.session = Some(
+                tokio::time::timeout(LOCK_PATIENCE, begin)
+                    .await
+                    .map_err(locked)??,
+            );
+            batch.began = Some(Instant::now());
+        }
+        batch.handlers += 1;
+        let name = format!("event_{}", batch.handlers);
+        let pending = std::mem::replace(
+            &mut batch.pending,
+            format!("ROLLBACK TO {name}; RELEASE {name};"),
+        );
+        let first = first.unwrap_or_default();
+        let gave_a_row = batch
+            .run(format!(
+                "{pending} SAVEPOINT {name}; {first}; SAVEPOINT handler"
+            ))
+            .await?;
+        Ok((open, gave_a_row))
+    }
+
+    async fn commit(mut open: Open, last: Option<String>) -> Result<(), CommitError> {
+        let batch = &mut *open.0;
+        // The release fails if something that the handler did has ended the transaction.
+        let sql = format!("RELEASE handler; {}", last.as_deref().unwrap_or("SELECT 1"));
+        if !batch.run(sql).await.map_err(CommitError::Failed)? {
+            return Err(CommitError::Superseded);
+        }
+        batch.pending = format!("RELEASE event_{};", batch.handlers);
+        let (handler, committed) = oneshot::channel();
+        batch.waiting.push(handler);
+        drop(open);
+        committed
+            .await
+            .unwrap_or_else(|_| Err(CommitError::Shared(undone())))
+    }
+}
+
+async fn begin(database: Arc<Sqlite>, session: Option<Session>) -> Result<Session, Error> {
+    let mut session = match session {
+        Some(session) => session,
+        None => database.session().await?,
+    };
+    session.run(String::new(), None, Mode::Write).await?;
+    if !session.connection.is_in_transaction() {
+        // This tells sqlx of the transaction, so that a `begin` in a handler nests. We end it.
+        let transaction = session.connection.begin_with("SAVEPOINT batch").await;
+        std::mem::forget(transaction.map_err(Fault::from)?);
+    }
+    Ok(session)
+}
+
+impl Deref for Open {
+    type Target = SqliteConnection;
+
+    fn deref(&self) -> &SqliteConnection {
+        &self
+            .0
+            .session
+            .as_ref()
+            .expect("there until the commit")
+            .connection
+    }
+}
+
+impl DerefMut for Open {
+    fn deref_mut(&mut self) -> &mut SqliteConnection {
+        &mut self
+            .0
+            .session
+            .as_mut()
+            .expect("there until the commit")
+            .connection
+    }
+}
+
+/// The commit queues behind the handlers that are waiting by now, however this one ended.
+impl Drop for Open {
+    fn drop(&mut self) {
+        if !std::mem::replace(&mut self.0.has_committer, true) {
+            let batch = Arc::clone(OwnedMutexGuard::mutex(&self.0));
+            limbo_verify::backend::spawn(async move {
+                let mut batch = batch.lock().await;
+                batch.has_committer = false;
+                batch.commit().await;
+            });
+        }
+    }
+}
