@@ -48,16 +48,22 @@ fn as_pid_1_it_leaves_no_zombie_and_mistakes_no_status() {
 
 #[test]
 fn a_failed_programs_children_are_killed_and_a_finished_ones_are_not() {
-    let site = Site::new();
-    let script = "sleep 90 & echo $! > $WEBHOOK_EVENT_ID; [ $WEBHOOK_EVENT_ID = good ]";
-    let server = Server::start(&mut site.script("--store memory", script));
-    assert_eq!(deliver(&server.address, "limbo", "good"), 200);
-    assert_eq!(deliver(&server.address, "limbo", "bad"), 500);
-    let lives = |id| process(site.read(id).trim()).is_some_and(|found| found.0 != "Z");
-    wait_until("the child is gone", || !lives("bad"));
-    assert!(lives("good"));
-    let spared = Pid::from_raw(site.read("good").trim().parse().unwrap());
-    kill_process(spared.unwrap(), Signal::KILL).unwrap();
+    // The last two leave the program's process group.
+    for start in ["exec >/dev/null 2>&1;", "timeout 90", "setsid"] {
+        let site = Site::new();
+        let script = format!(
+            "{start} sh -c 'echo $$ > $WEBHOOK_EVENT_ID; exec sleep 90' & \
+             until [ -s $WEBHOOK_EVENT_ID ]; do sleep 0.02; done; [ $WEBHOOK_EVENT_ID = good ]"
+        );
+        let server = Server::start(&mut site.script("--store memory", &script));
+        assert_eq!(deliver(&server.address, "limbo", "good"), 200);
+        assert_eq!(deliver(&server.address, "limbo", "bad"), 500);
+        let lives = |id| process(site.read(id).trim()).is_some_and(|found| found.0 != "Z");
+        wait_until("the child is gone", || !lives("bad"));
+        assert!(lives("good"));
+        let spared = Pid::from_raw(site.read("good").trim().parse().unwrap());
+        kill_process(spared.unwrap(), Signal::KILL).unwrap();
+    }
 }
 
 #[test]

@@ -8,12 +8,14 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
 #[cfg(unix)]
-use super::orphans;
+use super::{orphans, strays::Strays};
 
 pub(super) struct Group {
     pub(super) leader: Child,
     #[cfg(unix)]
     id: Pid,
+    #[cfg(unix)]
+    strays: Strays,
     spared: bool,
 }
 
@@ -30,6 +32,7 @@ impl Group {
         // In a group of its own, the terminal's Ctrl-C does not cut it off while we drain.
         let (leader, id) = orphans::spawn(command.process_group(0))?;
         Ok(Self {
+            strays: Strays::of(&leader),
             leader,
             id,
             spared: false,
@@ -64,6 +67,8 @@ impl Drop for Group {
             // No new process is given a group's id while any of its members lives.
             #[cfg(unix)]
             let _ = kill_process_group(self.id, Signal::KILL);
+            #[cfg(unix)]
+            self.strays.kill();
             #[cfg(not(unix))]
             let _ = self.leader.start_kill();
         }

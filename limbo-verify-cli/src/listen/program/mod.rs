@@ -4,6 +4,8 @@ mod group;
 #[cfg(unix)]
 pub(super) mod orphans;
 mod relay;
+#[cfg(unix)]
+mod strays;
 
 use std::ffi::OsString;
 use std::process::Stdio;
