@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Write as _;
 
-use limbo_verify::backend::{Ending, Exchange, Next, Reply};
+use limbo_verify::backend::{Ending, Exchange, Next, Reply, Ticket};
 
 use super::consumer::Place;
 use super::take::{self, Look};
@@ -44,7 +44,8 @@ pub(super) async fn write(
         script += &reap(place);
     }
     let held = &exchange.held;
-    if !held.is_empty() || !unrecorded.is_empty() {
+    let has_lease = !held.is_empty() || !exchange.endings.is_empty();
+    if has_lease {
         let locks: BTreeSet<_> = held
             .iter()
             .filter_map(|(ticket, _)| ticket.record_lock)
@@ -70,7 +71,7 @@ pub(super) async fn write(
             Some(&Some(bytes)) => take::fetch(connection, place, bytes).await?,
             _ => Vec::new(),
         },
-        lost: !held.is_empty() && !rows.contains(&None),
+        lost: has_lease && !rows.contains(&None),
         unrecorded: unrecorded.into_iter().collect(),
         ..Reply::default()
     })
@@ -109,6 +110,10 @@ fn endings<'a>(place: &Place, endings: impl Iterator<Item = &'a Ending>) -> Stri
                     .push(ticket.number);
                 continue;
             }
+            Next::Recheck => {
+                script += &recheck(place, ticket);
+                continue;
+            }
             Next::Retry(wait) => ("queued", millis(wait)),
             Next::Parked => ("parked", 0),
         };
@@ -137,6 +142,23 @@ fn endings<'a>(place: &Place, endings: impl Iterator<Item = &'a Ending>) -> Stri
         );
     }
     script
+}
+
+fn recheck(place: &Place, ticket: &Ticket) -> String {
+    let Ticket {
+        number,
+        replay,
+        record_version,
+        ..
+    } = ticket;
+    format!(
+        "UPDATE limbo_verify_inbox SET state = 'queued', version = version + 1, finished_at = NULL,
+             due_at = {}
+         WHERE number = {number} AND replays = {replay} AND state || '' = 'done' AND dropped = 0
+           AND length(body) >= 0
+           AND (SELECT events FROM limbo_verify_records WHERE key = record_key) <> {record_version};",
+        place.endpoint.sql.now(),
+    )
 }
 
 fn reap(place: &Place) -> String {

@@ -184,13 +184,14 @@ pub(super) async fn fetch(
         false => "false".into(),
     };
     let query = format!(
-        "SELECT number, version, replays, nullif(record_lock, 0), tenant, id, kind, body,
-                attempts, crash, {}, record,
-                (SELECT history FROM limbo_verify_records WHERE key = event.record_key),
+        "SELECT number, version, replays, nullif(record_lock, 0), known.events, tenant, id, kind, body,
+                attempts, crash, {}, record, known.history,
                 CASE WHEN {is_applied} THEN 2 WHEN replays = 0 THEN (
                     SELECT CASE WHEN token IS NULL THEN 2 ELSE 1 END FROM limbo_verify_ids
                     WHERE key = event.key AND expires_at > {}) END
-         FROM limbo_verify_inbox AS event WHERE number {} AND state || '' = 'queued' {}",
+         FROM limbo_verify_inbox AS event
+         LEFT JOIN limbo_verify_records AS known ON known.key = event.record_key
+         WHERE number {} AND state || '' = 'queued' {}",
         sql.micros("retention"),
         sql.now(),
         sql.among(&sql.leased(
@@ -218,6 +219,7 @@ fn taken(mut row: Row, provider: &'static str) -> Result<Taken, Fault> {
             version: row.next()?,
             replay: row.next()?,
             record_lock: row.next()?,
+            record_version: row.next()?,
         },
         event: RawEvent::new(
             provider,

@@ -1,9 +1,9 @@
 //! The events in one worker's lease: which may start next, and how many more to take.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::queue::{Ending, Taken, Ticket};
+use super::queue::{Ending, Next, Taken, Ticket};
 
 /// A worker takes ahead as many events as it finishes in this time, so slow handlers take none.
 const AHEAD: Duration = Duration::from_millis(50);
@@ -28,6 +28,8 @@ pub(super) struct Holding {
     behind: HashMap<u64, VecDeque<Ready>>,
     running: HashMap<u64, Ticket>,
     running_replays: usize,
+    /// The numbers of events that were running when the lease was lost.
+    unprotected: HashSet<u64>,
     /// Not yet in the queue.
     pub(super) endings: Vec<Ending>,
     /// Of the bodies that have not started.
@@ -46,6 +48,7 @@ impl Holding {
             behind: HashMap::new(),
             running: HashMap::new(),
             running_replays: 0,
+            unprotected: HashSet::new(),
             endings: Vec::new(),
             bytes: 0,
             places: 0,
@@ -87,6 +90,9 @@ impl Holding {
     pub(super) fn end(&mut self, ticket: Ticket, ending: Option<Ending>, now: Instant) {
         self.running.remove(&ticket.number);
         self.running_replays -= usize::from(ticket.replay > 0);
+        if ending.is_none() {
+            self.unprotected.remove(&ticket.number);
+        }
         self.endings.extend(ending);
         self.turn_period(now);
         self.ended[0] += 1;
@@ -114,6 +120,24 @@ impl Holding {
             .values()
             .filter_map(|ticket| ticket.record_lock);
         self.behind = running.map(|record| (record, VecDeque::new())).collect();
+    }
+
+    /// Notes that the lease was lost during an exchange that carried `endings`.
+    pub(super) fn lose(&mut self, endings: &[Ending]) {
+        self.give_back();
+        let ended = endings.iter().chain(&self.endings);
+        self.unprotected
+            .extend(ended.map(|ending| ending.ticket.number));
+        self.unprotected.extend(self.running.keys());
+    }
+
+    /// Notes that `ending` is in the queue.
+    pub(super) fn recorded(&mut self, ending: Ending) {
+        let was_unprotected = self.unprotected.remove(&ending.ticket.number);
+        if was_unprotected && ending.next == Next::Done && ending.ticket.record_lock.is_some() {
+            let next = Next::Recheck;
+            self.endings.push(Ending { next, ..ending });
+        }
     }
 
     /// Every event held, and whether it has begun.

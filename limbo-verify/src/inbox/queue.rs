@@ -59,7 +59,8 @@ pub trait Consumer: Send {
 pub struct Exchange {
     /// Attempts that have ended.
     pub endings: Vec<Ending>,
-    /// All that the lease is now to cover, each with whether its handler has begun.
+    /// All that the lease is now to cover, each with whether its handler has begun. The lease ends
+    /// only when there are neither these nor endings, so that a repeat does not find it `lost`.
     pub held: Vec<(Ticket, bool)>,
     /// How long the lease is to last.
     pub lease: Duration,
@@ -83,7 +84,7 @@ pub struct Reply {
     pub taken: Vec<Taken>,
     /// The numbers of endings that could not be written yet. They stay in the lease.
     pub unrecorded: Vec<u64>,
-    /// The worker held events, but its lease had been reaped.
+    /// The worker had events or endings, but no lease: that had been reaped.
     pub lost: bool,
     /// Some lease has run out.
     pub can_reap: bool,
@@ -102,6 +103,8 @@ pub struct Ticket {
     pub replay: u32,
     /// The same for all events of one record, and seldom for any others.
     pub record_lock: Option<u64>,
+    /// Changes when that record gains an event.
+    pub record_version: u64,
 }
 
 /// An event that a worker has been given.
@@ -164,6 +167,10 @@ pub enum Next {
     Retry(Duration),
     /// Parked.
     Parked,
+    /// It was done by a worker that had lost its lease, whose handler may therefore have written a
+    /// status over a newer one. If the ticket's `record_version` no longer holds, and the event is
+    /// done with the same `replay` and has its body, it is due again now. Nothing else changes.
+    Recheck,
 }
 
 /// A [`Queue`] that can finish an event in the same commit as its handler's writes.

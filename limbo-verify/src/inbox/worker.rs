@@ -136,9 +136,11 @@ impl Loop {
         let mut state = self.slots.state();
         let give_back_at = state.holding.give_back_at();
         let give_back_at = give_back_at.map(|at| if is_stopping { now } else { at });
+        let is_done = is_stopping && state.holding.is_empty();
+        let renew_at = self.renew_at.map(|at| if is_done { now } else { at });
         let has_room = !is_stopping && state.holding.wanted(now).0 > 0;
         let poll_at = has_room.then_some(self.poll_at);
-        let moments = [state.write_at, self.renew_at, give_back_at, poll_at];
+        let moments = [state.write_at, renew_at, give_back_at, poll_at];
         Some(moments.into_iter().flatten().min()?.max(self.not_before))
     }
 
@@ -186,7 +188,7 @@ impl Loop {
             false => state.holding.wanted(now),
         };
         let reap = self.can_reap && self.reap_after.is_some_and(|at| at <= now);
-        let must_write = state.write_at.take().is_some() || gives_back || reap;
+        let must_write = state.write_at.take().is_some() || gives_back || reap || is_stopping;
         Exchange {
             endings: std::mem::take(&mut state.holding.endings),
             held: state.holding.tickets(),
@@ -199,7 +201,7 @@ impl Loop {
         }
     }
 
-    fn accept(&mut self, mut exchange: Exchange, reply: Reply, began: Instant) {
+    fn accept(&mut self, exchange: Exchange, reply: Reply, began: Instant) {
         let (settings, now) = (&self.slots.settings, Instant::now());
         let (lease, taken) = (settings.lease, reply.taken.len());
         let bytes: usize = reply.taken.iter().map(|taken| taken.event.body.len()).sum();
@@ -227,19 +229,27 @@ impl Loop {
 
         let mut state = self.slots.state();
         if exchange.must_write || taken > 0 {
-            let holds = taken + exchange.held.len() + reply.unrecorded.len() > 0;
+            let holds = taken + exchange.held.len() + exchange.endings.len() > 0;
             self.renew_at = holds.then(|| began + lease / 4);
             state.lease_end = began + lease;
         }
         if reply.lost {
-            state.holding.give_back();
+            state.holding.lose(&exchange.endings);
             state.write_at = Some(now);
         }
-        if !reply.unrecorded.is_empty() {
-            let endings = exchange.endings.drain(..);
-            let left = endings.filter(|ending| reply.unrecorded.contains(&ending.ticket.number));
-            state.holding.endings.extend(left);
-            state.write_at.get_or_insert(now + PAUSE.min(lease / 4));
+        for ending in exchange.endings {
+            match reply.unrecorded.contains(&ending.ticket.number) {
+                true => state.holding.endings.push(ending),
+                false => state.holding.recorded(ending),
+            }
+        }
+        if !state.holding.endings.is_empty() {
+            let pause = if reply.unrecorded.is_empty() {
+                Duration::ZERO
+            } else {
+                PAUSE
+            };
+            state.write_at.get_or_insert(now + pause.min(lease / 4));
         }
         for taken in reply.taken {
             match taken.without_running(settings) {

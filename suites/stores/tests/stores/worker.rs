@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use limbo_verify::receiver::Inbox;
 use limbo_verify::{Event, Labyrinthe, Limbo, Timestamp};
+use limbo_verify_sender::Sample;
 use limbo_verify_store::{Entry, Filter, SqlInbox, State, Verdict};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::{Semaphore, oneshot};
@@ -24,6 +25,7 @@ on!(sql:
     drain_waits_for_handlers_and_takes_no_more,
     a_job_cut_off_by_drain_spends_no_attempt,
     a_worker_that_lost_its_lease_cannot_undo_its_heir,
+    a_status_written_late_without_a_lease_is_put_right,
 );
 
 async fn entries(inbox: &SqlInbox) -> Vec<Entry> {
@@ -239,6 +241,48 @@ async fn a_worker_that_lost_its_lease_cannot_undo_its_heir(db: Db) {
     let left = entries(&inbox).await;
     let left: Vec<_> = left.iter().map(|e| (&*e.id, e.state, e.attempts)).collect();
     assert_eq!(left, [("gives up", State::Running, 2)]);
+}
+
+async fn a_status_written_late_without_a_lease_is_put_right(db: Db) {
+    let (inbox, (seen, mut begun)) = (db.inbox().await, unbounded_channel());
+    let start = async || {
+        let (seen, worker) = (seen.clone(), inbox.worker::<Labyrinthe>());
+        let worker = worker.concurrency(1).lease(HOUR).backoff(ms(1), ms(1));
+        let worker = worker.start(move |event| {
+            let (finish, finished) = oneshot::channel::<()>();
+            seen.send((event.current().unwrap().status.to_string(), finish))
+                .unwrap();
+            finished
+        });
+        worker.await.unwrap()
+    };
+    let report = async |status: &str| {
+        let sample = Sample::<Labyrinthe>::new("message.status_changed");
+        let sample = sample.set("data.message_id", "m").unwrap();
+        let event = sample.set("data.status", status).unwrap().event().unwrap();
+        inbox.put(&(&event).into(), HOUR).await.unwrap();
+    };
+    report("sent").await;
+    let _stale = start().await;
+    let (stale_status, stale) = begun.recv().await.unwrap();
+    until("it runs", async || entries(&inbox).await[0].attempts == 1).await;
+    db.jump(2 * HOUR).await;
+    report("delivered").await;
+
+    let _heir = start().await;
+    for _ in 0..2 {
+        let (status, finish) = begun.recv().await.unwrap();
+        assert_eq!(status, "delivered");
+        finish.send(()).unwrap();
+    }
+    settled(&inbox).await;
+    assert_eq!(stale_status, "sent");
+    stale.send(()).unwrap();
+    let (last_status, finish) = begun.recv().await.unwrap();
+    assert_eq!(last_status, "delivered");
+    finish.send(()).unwrap();
+    settled(&inbox).await;
+    assert!(begun.is_empty());
 }
 
 #[tokio::test]
