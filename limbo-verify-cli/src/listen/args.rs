@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
+use jiff::{Span, SpanRelativeTo};
 
 use super::forward::Forward;
 use super::handler::Work;
@@ -42,6 +43,9 @@ pub(crate) struct Args {
     /// Answer once the event is committed, and handle it afterwards; needs SQLite or PostgreSQL
     #[arg(long)]
     inbox: bool,
+    /// Keep a finished event's body this long, as in 36h, 30d or 0 [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "inbox")]
+    keep_bodies: Option<Duration>,
     /// Post each event to this app, signed under LIMBO_VERIFY_FORWARD_SECRET; needs --store
     #[arg(long, value_name = "URL", conflicts_with = "program")]
     forward: Option<String>,
@@ -99,9 +103,23 @@ impl Args {
     }
 
     pub(super) async fn keeper(&self) -> Result<Keeper, Failure> {
-        Ok(match self.inbox {
-            true => Keeper::Inbox(self.store.inbox().await?),
-            false => self.store.ids().await?.map_or(Keeper::Memory, Keeper::Ids),
-        })
+        if !self.inbox {
+            return Ok(self.store.ids().await?.map_or(Keeper::Memory, Keeper::Ids));
+        }
+        let inbox = self.store.inbox().await?;
+        Ok(Keeper::Inbox(match self.keep_bodies {
+            Some(time) => inbox.keep_bodies(time),
+            None => inbox,
+        }))
     }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let span = match text.trim() {
+        "0" => Ok(Span::new()),
+        text => text.parse(),
+    };
+    let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    (length.and_then(Duration::try_from))
+        .map_err(|_| "expected a time with its unit (36h, 30d), or 0")
 }

@@ -147,7 +147,10 @@ fn key() -> Result<Option<Hmac<Sha256>>, Failure> {
 fn message_id(event: &RawEvent) -> String {
     let key = serde_json::json!([event.tenant, event.id]).to_string();
     let digest = const_hex::encode(&Sha256::digest(key)[..16]);
-    format!("{}_{digest}", event.provider)
+    match event.replay() {
+        0 => format!("{}_{digest}", event.provider),
+        replay => format!("{}_{digest}_replay{replay}", event.provider),
+    }
 }
 
 fn header_value(text: &str) -> String {

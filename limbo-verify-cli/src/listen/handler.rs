@@ -107,7 +107,7 @@ impl Handler {
         let stopped = timeout(STOP_WAIT, stopping.wait_for(|&stopping| stopping));
         match (unfinished, stopped.await.is_ok()) {
             (Unfinished::Failed(why), false) => Err(why),
-            (unfinished, _) => Err(unfinished.to_string()),
+            (unfinished, _) => Ok(Verdict::Postpone(unfinished.to_string())),
         }
     }
 

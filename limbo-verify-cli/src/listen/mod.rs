@@ -4,6 +4,7 @@ mod args;
 mod facts;
 mod forward;
 mod handler;
+mod health;
 mod http;
 mod jobs;
 mod metrics;
@@ -55,6 +56,7 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         false => ChallengeReply::Text,
     };
     let (mut app, mut drains, mut paths) = (Router::new(), Vec::new(), Vec::new());
+    let mut checks = Vec::new();
     for (vendor, source) in sources {
         let route = with_provider!(vendor, P => {
             let builder = source.builder::<P>().challenge_reply(reply);
@@ -62,9 +64,14 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         });
         let path = format!("/webhooks/{}", vendor.name());
         app = app.route(&path, route.service);
+        checks.push(route.is_healthy);
         drains.push(route.drain);
         paths.push(path);
     }
+    let app = app.route(
+        "/health",
+        health::route(checks, handler.stopping.subscribe()),
+    );
     server.serve(listener, app.fallback(not_found));
     say(format_args!("listening on {address}"));
     say(format_args!("serving POST {}", paths.join(", ")));

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use axum::routing::{MethodRouter, post};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::future::BoxFuture;
+use limbo_verify::backend::Group;
 use limbo_verify::receiver::{Builder, Inbox, Put, Store, StoreError, async_trait};
 use limbo_verify::{MemoryStore, Provider, RawEvent};
 use limbo_verify_store::{AnyStore, SqlInbox};
 
 use super::handler::Handler;
+use super::health::{Check, check};
 use super::jobs::Jobs;
 use crate::failure::Failure;
 use crate::store::unusable;
@@ -24,6 +26,7 @@ pub(super) enum Keeper {
 
 pub(super) struct Route {
     pub(super) service: MethodRouter,
+    pub(super) is_healthy: Check,
     /// Does nothing until it is awaited.
     pub(super) drain: BoxFuture<'static, ()>,
 }
@@ -52,6 +55,9 @@ async fn with_ids<P: Provider>(
     let service = post(move |webhook| jobs.answer::<P>(webhook));
     Ok(Route {
         service: service.with_state(receiver.clone()),
+        is_healthy: check(receiver.clone(), |receiver| async move {
+            receiver.is_healthy().await
+        }),
         drain: async move { receiver.drain().await }.boxed(),
     })
 }
@@ -61,7 +67,7 @@ async fn with_inbox<P: Provider>(
     inbox: &SqlInbox,
     handler: Arc<Handler>,
 ) -> Result<Route, Failure> {
-    let (receiver, worker) = if handler.work.is_some() {
+    let receiver = if handler.work.is_some() {
         let receiver = builder.start_inbox(inbox.clone()).await?;
         let worker = (inbox.worker::<P>())
             .concurrency(handler.jobs)
@@ -70,17 +76,21 @@ async fn with_inbox<P: Provider>(
                 let handler = Arc::clone(&handler);
                 async move { handler.attempt::<P>(&event).await }
             });
-        (receiver, Some(worker.await.map_err(unusable)?))
+        // The inbox drains it.
+        let _ = worker.await.map_err(unusable)?;
+        receiver
     } else {
         let watched = Watched::<P>(inbox.clone(), handler, PhantomData);
-        (builder.start_inbox(watched).await?, None)
+        builder.start_inbox(watched).await?
     };
+    let inbox = inbox.clone();
     Ok(Route {
-        service: limbo_verify_axum::inbox(receiver.clone()),
-        drain: Box::pin(async move {
-            let worker = OptionFuture::from(worker.as_ref().map(|worker| worker.drain()));
-            tokio::join!(receiver.drain(), worker);
-        }),
+        service: limbo_verify_axum::inbox(receiver),
+        is_healthy: check(
+            inbox.clone(),
+            |inbox| async move { inbox.is_healthy().await },
+        ),
+        drain: async move { inbox.drain().await }.boxed(),
     })
 }
 
@@ -91,6 +101,14 @@ struct Watched<P>(SqlInbox, Arc<Handler>, PhantomData<P>);
 impl<P: Provider> Inbox for Watched<P> {
     async fn prepare(&self) -> Result<(), StoreError> {
         self.0.prepare().await
+    }
+
+    async fn expect(&self, provider: &'static str) -> Result<(), StoreError> {
+        self.0.expect(provider).await
+    }
+
+    fn group(&self) -> Option<&Group> {
+        self.0.group()
     }
 
     async fn put(&self, event: &RawEvent, retention: Duration) -> Result<Put, StoreError> {

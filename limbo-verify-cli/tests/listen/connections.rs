@@ -2,9 +2,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
-use crate::harness::{Server, cli};
+use crate::harness::{Server, cli, wait_until};
 use crate::site::{INBOX, Site, deliver, get};
 use crate::size;
 
@@ -80,4 +80,35 @@ fn a_connection_that_falls_silent_is_closed() {
             .unwrap();
         socket.read_to_end(&mut Vec::new()).unwrap();
     }
+}
+
+#[test]
+fn running_out_of_descriptors_spends_no_attempt() {
+    let site = Site::new();
+    let server = Server::start(&mut site.script(INBOX, "echo $WEBHOOK_ATTEMPT >> runs"));
+    assert_eq!(deliver(&server.address, "limbo", "first"), 200);
+    site.wait_until_all_are_done();
+
+    let pid = Some(Pid::from_child(&server.child));
+    let none = Rlimit {
+        current: Some(3),
+        ..getrlimit(Resource::Nofile)
+    };
+    let before = prlimit(pid, Resource::Nofile, none).unwrap();
+    let storing = Server::start(&mut site.listen(INBOX));
+    assert_eq!(deliver(&storing.address, "limbo", "second"), 200);
+    let event = site.failed_event();
+    assert_eq!(event["attempts"], 0, "{event}");
+    assert!(
+        event["last_error"]
+            .as_str()
+            .unwrap()
+            .contains("Too many open files"),
+        "{event}"
+    );
+
+    prlimit(pid, Resource::Nofile, before).unwrap();
+    wait_until("it runs, for the first time", || {
+        site.read("runs") == "1\n1\n"
+    });
 }

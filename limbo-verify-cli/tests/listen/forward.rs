@@ -13,20 +13,20 @@ use serde_json::json;
 use crate::harness::{PROVIDERS, Run, Server, dead_port};
 use crate::site::{FORWARD_SECRET, INBOX, STORE, Site, deliver, event, post};
 
-struct Forwarded {
+pub(crate) struct Forwarded {
     peer: SocketAddr,
     headers: HeaderMap,
-    body: Bytes,
+    pub(crate) body: Bytes,
 }
 
 impl Forwarded {
-    fn fact(&self, name: &str) -> &str {
+    pub(crate) fn fact(&self, name: &str) -> &str {
         self.headers[format!("webhook-{name}")].to_str().unwrap()
     }
 }
 
 /// Answers with `status`, or never if that is 0.
-struct App {
+pub(crate) struct App {
     url: String,
     status: Arc<AtomicU16>,
     requests: mpsc::Receiver<Forwarded>,
@@ -34,7 +34,7 @@ struct App {
 }
 
 impl App {
-    fn start(status: u16) -> Self {
+    pub(crate) fn start(status: u16) -> Self {
         let (seen, requests) = mpsc::channel();
         let status = Arc::new(AtomicU16::new(status));
         let answer = Arc::clone(&status);
@@ -65,12 +65,12 @@ impl App {
         }
     }
 
-    fn behind(&self, site: &Site, flags: &str) -> Server {
+    pub(crate) fn behind(&self, site: &Site, flags: &str) -> Server {
         let mut listen = site.listen(&format!("{flags} --forward {}", self.url));
         Server::start(listen.env("LIMBO_VERIFY_FORWARD_SECRET", FORWARD_SECRET))
     }
 
-    fn next(&self) -> Forwarded {
+    pub(crate) fn next(&self) -> Forwarded {
         self.requests.recv_timeout(Duration::from_secs(60)).unwrap()
     }
 }
@@ -125,6 +125,67 @@ fn only_a_2xx_finishes_an_event_and_no_redirect_is_followed() {
         assert!(app.requests.try_recv().is_err());
     }
     assert!(ids.iter().all(|id| *id == ids[0]));
+}
+
+#[test]
+fn a_failure_is_stored_with_its_status_and_retried_under_the_same_id() {
+    let (site, app) = (Site::new(), App::start(302));
+    let server = app.behind(&site, INBOX);
+    assert_eq!(deliver(&server.address, "limbo", "e1"), 200);
+    let first = app.next();
+    assert_eq!(
+        site.failed_event()["last_error"],
+        "the app answered 302 Found"
+    );
+    app.status.store(200, SeqCst);
+    let second = app.next();
+    assert_eq!(first.fact("id"), second.fact("id"));
+    assert_ne!(first.fact("timestamp"), second.fact("timestamp"));
+    assert_eq!([first.fact("attempt"), second.fact("attempt")], ["1", "2"]);
+    site.wait_until_all_are_done();
+}
+
+#[test]
+fn a_replay_has_an_id_of_its_own_in_all_its_attempts() {
+    let (site, app) = (Site::new(), App::start(200));
+    let server = app.behind(&site, INBOX);
+    assert_eq!(deliver(&server.address, "limbo", "e1"), 200);
+    let original = app.next();
+    site.wait_until_all_are_done();
+    app.status.store(500, SeqCst);
+    site.replay("e1");
+    let failed = app.next();
+    app.status.store(200, SeqCst);
+    let retried = app.next();
+    site.wait_until_all_are_done();
+    site.replay("e1");
+    let all = [original, failed, retried, app.next()];
+    assert_eq!(
+        all.each_ref().map(|request| request.fact("replay")),
+        ["0", "1", "1", "2"]
+    );
+    let [original, failed, retried, again] = all.each_ref().map(|request| request.fact("id"));
+    assert_eq!(failed, retried);
+    assert!(original != failed && failed != again && again != original);
+}
+
+#[test]
+fn an_app_that_is_down_costs_no_attempt_and_its_url_is_not_told() {
+    let (site, (_port, url)) = (Site::new(), dead_port());
+    let url = url.replace("//", "//user:hunter2@") + "?token=hunter2";
+    let server = Server::start(&mut site.listen(&format!("{INBOX} --forward {url}")));
+    assert_eq!(deliver(&server.address, "limbo", "e1"), 200);
+    let event = site.failed_event();
+    let error = event["last_error"].as_str().unwrap();
+    assert!(
+        error.contains("refused") && !error.contains("hunter2"),
+        "{error}"
+    );
+    assert_eq!(event["attempts"], 0);
+
+    let server = Server::start(&mut site.listen(&format!("--store memory --forward {url}")));
+    assert_eq!(deliver(&server.address, "limbo", "e1"), 500);
+    assert!(!server.hears("cannot connect").contains("hunter2"));
 }
 
 #[test]

@@ -6,7 +6,10 @@ mod forward;
 #[path = "../cli/harness.rs"]
 #[allow(dead_code, reason = "it is shared with the other commands' tests")]
 mod harness;
+mod health;
+mod history;
 mod programs;
+mod python;
 mod site;
 mod streams;
 mod watching;

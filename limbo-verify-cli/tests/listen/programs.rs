@@ -2,7 +2,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::harness::{PROVIDERS, Server, wait_until};
-use crate::site::{INBOX, STORE, Site, deliver, event, post};
+use crate::site::{FORWARD_SECRET, INBOX, STORE, Site, deliver, event, post};
 
 /// The state and parent of a process that exists.
 fn process(pid: &str) -> Option<(String, String)> {
@@ -109,6 +109,33 @@ fn one_providers_busy_jobs_hold_up_no_others_in_an_inbox() {
 }
 
 #[test]
+fn a_stop_that_signals_every_process_spends_no_attempt() {
+    for (trap, programs_first) in [("", false), ("", true), ("trap 'exit 1' TERM;", false)] {
+        let site = Site::new();
+        let script = format!("{trap} echo started $$; sleep 90 & wait");
+        let server = Server::start(&mut site.script(INBOX, &script));
+        assert_eq!(deliver(&server.address, "limbo", "e1"), 200);
+        let program = server.hears("started")["started ".len()..].parse().unwrap();
+        let mut all = [
+            Pid::from_child(&server.child),
+            Pid::from_raw(program).unwrap(),
+        ];
+        if programs_first {
+            all.reverse();
+        }
+        for pid in all {
+            kill_process(pid, Signal::TERM).unwrap();
+        }
+        assert_eq!(server.end().0, Some(0));
+        let event = site.inbox("list").remove(0);
+        assert_eq!(
+            (&event["state"], &event["attempts"]),
+            (&json!("waiting"), &json!(0))
+        );
+    }
+}
+
+#[test]
 fn a_failure_is_stored_with_the_end_of_stderr() {
     for (flags, ending, cause) in [
         ("", "exit 3", "exit status: 3"),
@@ -141,4 +168,22 @@ fn data_that_does_not_fit_reaches_the_program() {
             assert_eq!(site.read("body"), event.to_string());
         }
     }
+}
+
+#[test]
+fn a_program_inherits_neither_the_forward_secret_nor_stale_facts() {
+    let site = Site::new();
+    let mut listen = site.script("--store memory", "env > env");
+    listen.env("LIMBO_VERIFY_FORWARD_SECRET", FORWARD_SECRET);
+    listen
+        .env("WEBHOOK_RECORD", "stale")
+        .env("WEBHOOK_CURRENT_STATUS", "stale");
+    let server = Server::start(&mut listen);
+    assert_eq!(deliver(&server.address, "limbo", "e1"), 200);
+    let env = site.read("env");
+    assert!(!env.contains("whsec_") && !env.contains("stale"), "{env}");
+    assert!(
+        env.contains("WEBHOOK_ATTEMPT=1\n") && env.contains("WEBHOOK_REPLAY=0\n"),
+        "{env}"
+    );
 }

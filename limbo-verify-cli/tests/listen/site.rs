@@ -3,10 +3,11 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use limbo_verify::{Labyrinthe, LimAi, Limbo, Secret, Timestamp};
+use limbo_verify_store::{Action, Filter, SqlInbox};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -49,6 +50,19 @@ impl Site {
         command.current_dir(&self.0).run().lines(0)
     }
 
+    pub(crate) fn replay(&self, id: &str) {
+        let mut filter = Filter::all();
+        filter.id = Some(id.into());
+        let replay = async |inbox: SqlInbox| inbox.apply(Action::Replay, &filter)?.finish().await;
+        assert_eq!(self.with_inbox(replay).unwrap(), (1, 0));
+    }
+
+    pub(crate) fn with_inbox<T>(&self, call: impl AsyncFnOnce(SqlInbox) -> T) -> T {
+        let url = format!("sqlite:{}", self.path("events.db").display());
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        runtime.block_on(async { call(SqlInbox::open(&url, "t").await.unwrap()).await })
+    }
+
     /// The one unfinished event, once it has an error.
     pub(crate) fn failed_event(&self) -> Value {
         let mut event = Value::Null;
@@ -73,6 +87,16 @@ impl Site {
 
     pub(crate) fn write(&self, name: &str, text: &str) {
         std::fs::write(self.path(name), text).unwrap();
+    }
+}
+
+/// A process that is killed when dropped.
+pub(crate) struct Killed(pub(crate) Child);
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 

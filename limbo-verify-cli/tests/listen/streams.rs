@@ -1,21 +1,12 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::harness::{Run, Server, closed_pipe, wait_until};
-use crate::site::{INBOX, STORE, Site, deliver, event, get, post};
-
-struct Killed(Child);
-
-impl Drop for Killed {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
+use crate::site::{INBOX, Killed, STORE, Site, deliver, event, get, post};
 
 #[test]
 fn a_stderr_that_nobody_reads_stops_no_delivery_no_program_and_no_signal() {
