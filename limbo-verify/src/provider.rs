@@ -9,8 +9,8 @@ use crate::verify::signature::Scheme;
 
 /// All that is particular to one vendor: header, signed bytes, freshness, envelope and events.
 ///
-/// Everything else is generic over this trait, so a vendor that signs with HMAC-SHA256 needs only
-/// an implementation, in any crate.
+/// Everything else is generic over this trait, which any crate can implement for a vendor that
+/// sends a hex HMAC-SHA256 and a JSON object with its id, type and time at the top level.
 ///
 /// ```
 /// use std::time::Duration;
