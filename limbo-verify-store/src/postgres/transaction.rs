@@ -58,21 +58,22 @@ impl Share {
     }
 
     fn keep(self: &Arc<Self>, tx: Tx) {
-        self.spare().push((tx, Instant::now()));
-        let share = Expiry(Arc::clone(self));
+        let now = Instant::now();
+        self.spare().push((tx, now));
+        let expiry = Expiry(Arc::clone(self), now);
         tokio::spawn(async move {
             tokio::time::sleep(REUSE).await;
-            drop(share);
+            drop(expiry);
         });
     }
 }
 
-/// Gives back the spare connections that were not used in time.
-struct Expiry(Arc<Share>);
+/// Gives back a spare connection that was not used in time, or whose runtime is shutting down.
+struct Expiry(Arc<Share>, Instant);
 
 impl Drop for Expiry {
     fn drop(&mut self) {
-        self.0.spare().retain(|(_, since)| since.elapsed() < REUSE);
+        self.0.spare().retain(|(_, since)| *since > self.1);
     }
 }
 
