@@ -13,10 +13,11 @@ BEGIN
         endpoint text,
         provider text,
         last_received_at timestamptz,
+        keep_bodies bigint,     -- its service's setting in milliseconds, or null for the default
         PRIMARY KEY (endpoint, provider)
     );
     INSERT INTO limbo_verify_sources
-    SELECT endpoint, provider, max(received_at) FROM limbo_verify_inbox GROUP BY 1, 2;
+    SELECT endpoint, provider, max(received_at), 0 FROM limbo_verify_inbox GROUP BY 1, 2;
 
     CREATE TABLE limbo_verify_records (
         events bigint NOT NULL,     -- its rows in the inbox; it is removed with the last

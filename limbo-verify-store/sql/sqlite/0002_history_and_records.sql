@@ -5,10 +5,11 @@ CREATE TABLE limbo_verify_sources (
     endpoint TEXT,
     provider TEXT,
     last_received_at INTEGER,
+    keep_bodies INTEGER,
     PRIMARY KEY (endpoint, provider)
 ) WITHOUT ROWID;
 INSERT INTO limbo_verify_sources
-SELECT endpoint, provider, max(received_at) FROM limbo_verify_inbox GROUP BY 1, 2;
+SELECT endpoint, provider, max(received_at), 0 FROM limbo_verify_inbox GROUP BY 1, 2;
 
 CREATE TABLE limbo_verify_records (
     key BLOB PRIMARY KEY,

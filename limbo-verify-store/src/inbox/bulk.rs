@@ -250,7 +250,7 @@ async fn change(
     let is_idle = format!("{} IN (0, 2)", search::state(sql));
     let (change, condition) = match action {
         Action::Requeue => (reopen, &*is_idle),
-        Action::Drop => (format!("{}, dropped = 1", endpoint.finish()), &*is_idle),
+        Action::Drop => (endpoint.drop_event(), &*is_idle),
         Action::Replay => (
             reopen
                 + ", replays = replays + 1, lane = lane / 2 * 2 + 1, dropped = 0,

@@ -16,6 +16,8 @@ use crate::sql::{Database, Dialect, Digest};
 const ANNOUNCEMENTS: Duration = Duration::from_millis(5);
 /// How far the stored time of a provider's last arrival may lag.
 const ARRIVAL_LAG: Duration = Duration::from_secs(1);
+/// How long bodies are kept unless a service says otherwise, in milliseconds.
+const KEEP_BODIES: i64 = 7 * 86_400_000;
 
 pub(crate) struct Endpoint {
     pub(crate) database: Arc<dyn Database>,
@@ -23,7 +25,7 @@ pub(crate) struct Endpoint {
     pub(crate) name: String,
     /// The name, as SQL.
     pub(super) quoted: String,
-    /// In milliseconds.
+    /// In milliseconds, and negative until it is set.
     pub(super) keep_bodies: AtomicI64,
     /// Tells this handle's announcements from others'.
     speaker: u64,
@@ -45,7 +47,7 @@ impl Endpoint {
             sql,
             name: name.into(),
             quoted: sql.text(name),
-            keep_bodies: AtomicI64::new(7 * 86_400_000),
+            keep_bodies: AtomicI64::new(-1),
             speaker: Token::random().get(),
             queues: Mutex::default(),
         }
@@ -64,11 +66,53 @@ impl Endpoint {
     /// The assignments that finish an event.
     pub(crate) fn finish(&self) -> String {
         let now = self.sql.now();
-        let body = match self.keep_bodies.load(Relaxed) {
+        let body = match self.keeps_bodies().unwrap_or(KEEP_BODIES) {
             0 => format!("body = NULL, last_error = NULL, due_at = {now} + retention"),
             millis => format!("due_at = {}", self.sql.after(millis)),
         };
-        format!("state = 'done', version = version + 1, crash = 0, finished_at = {now}, {body}")
+        format!("{}, {body}", self.done())
+    }
+
+    /// The assignments that drop an event. An operator's handle does not know how long the service
+    /// keeps bodies, so unless it was told, it goes by [what was noted](Self::note_keeping).
+    pub(super) fn drop_event(&self) -> String {
+        if self.keeps_bodies().is_some() {
+            return format!("{}, dropped = 1", self.finish());
+        }
+        let kept = format!(
+            "coalesce((SELECT keep_bodies FROM limbo_verify_sources AS source WHERE endpoint = {}
+                       AND source.provider = limbo_verify_inbox.provider), {KEEP_BODIES})",
+            self.quoted
+        );
+        format!(
+            "{}, dropped = 1, body = CASE WHEN {kept} > 0 THEN body END,
+             last_error = CASE WHEN {kept} > 0 THEN last_error END,
+             due_at = {} + CASE WHEN {kept} > 0 THEN {} ELSE retention END",
+            self.done(),
+            self.sql.now(),
+            self.sql.span(&kept),
+        )
+    }
+
+    fn done(&self) -> String {
+        let now = self.sql.now();
+        format!("state = 'done', version = version + 1, crash = 0, finished_at = {now}")
+    }
+
+    pub(super) fn keeps_bodies(&self) -> Option<i64> {
+        Some(self.keep_bodies.load(Relaxed)).filter(|millis| *millis >= 0)
+    }
+
+    /// A statement that notes how long this handle keeps the bodies of `provider`.
+    pub(super) fn note_keeping(&self, provider: &str) -> String {
+        format!(
+            "INSERT INTO limbo_verify_sources (endpoint, provider, keep_bodies) VALUES ({}, {}, {})
+             ON CONFLICT (endpoint, provider) DO UPDATE SET keep_bodies = excluded.keep_bodies;",
+            self.quoted,
+            self.sql.text(provider),
+            self.keeps_bodies()
+                .map_or("NULL".into(), |millis| millis.to_string()),
+        )
     }
 
     pub(super) fn arrivals(&self, queue: i64) -> watch::Receiver<()> {

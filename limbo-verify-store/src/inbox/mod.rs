@@ -133,6 +133,8 @@ impl SqlInbox {
 
     /// How long an event that finishes through this handle or its clones keeps its body, to be
     /// shown and replayed. The default is 7 days. With zero, a body goes as its event finishes.
+    ///
+    /// A handle that is given no time drops events under that of the service that started last.
     #[must_use]
     pub fn keep_bodies(self, time: Duration) -> Self {
         self.endpoint().keep_bodies.store(millis(time), Relaxed);
@@ -249,6 +251,13 @@ impl SqlInbox {
         })
     }
 
+    async fn commit(&self, script: String) -> Result<(), Error> {
+        let commit = self.ask(ADMIN, script, |c, (_, script)| {
+            c.commit(script.clone()).boxed()
+        });
+        commit.await.map(drop)
+    }
+
     async fn ask<A: Send + Sync + 'static, T: Send + 'static>(
         &self,
         limit: Duration,
@@ -285,13 +294,14 @@ impl Inbox for SqlInbox {
 
     async fn expect(&self, provider: &'static str) -> Result<(), StoreError> {
         let endpoint = self.endpoint();
-        let script =
-            endpoint.note_source(provider, "NULL") + endpoint.sql.for_postgres(SKIP_USED_NUMBERS);
-        self.ask(ADMIN, script, |c, (_, script)| {
-            c.commit(script.clone()).boxed()
-        })
-        .await?;
-        Ok(())
+        // A receiver finishes nothing, so its default must not replace a worker's setting.
+        let source = match endpoint.keeps_bodies() {
+            Some(_) => endpoint.note_keeping(provider),
+            None => endpoint.note_source(provider, "NULL"),
+        };
+        Ok(self
+            .commit(source + endpoint.sql.for_postgres(SKIP_USED_NUMBERS))
+            .await?)
     }
 
     fn group(&self) -> Option<&Group> {
@@ -312,6 +322,8 @@ impl Queue for SqlInbox {
 
     async fn consumer(&self, worker: Subscription) -> Result<Box<dyn Consumer>, Error> {
         self.prepare_inbox().await?;
+        self.commit(self.endpoint().note_keeping(worker.provider))
+            .await?;
         Ok(Box::new(SqlConsumer::new(self, worker)))
     }
 }

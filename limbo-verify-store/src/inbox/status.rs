@@ -45,8 +45,8 @@ pub struct Status {
 }
 
 impl SqlInbox {
-    /// The providers that a receiver has ever been started for. None means that this name has never
-    /// had an inbox.
+    /// The providers that a receiver or worker has ever been started for. None means that this name
+    /// has never had an inbox.
     pub async fn providers(&self) -> Result<Vec<String>, Error> {
         self.ask(ADMIN, (), |c, (endpoint, ())| {
             providers(c, endpoint).boxed()

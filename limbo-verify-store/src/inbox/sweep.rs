@@ -1,7 +1,6 @@
 //! Removes what has expired, for every endpoint in the database.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -22,7 +21,7 @@ pub(super) async fn keep_sweeping(endpoint: Arc<Endpoint>, link: Arc<Mutex<Link>
         tokio::time::sleep(pause).await;
         let mut link = link.lock().await;
         let swept = link.call_within(SILENCE, &endpoint.sql, |c, sql| sweep(c, *sql).boxed());
-        let kept = Duration::from_millis(endpoint.keep_bodies.load(Relaxed).unsigned_abs());
+        let kept = Duration::from_millis(endpoint.keeps_bodies().unwrap_or(0).unsigned_abs());
         pause = match swept.await {
             Ok(true) => Duration::ZERO,
             Ok(false) if kept.is_zero() => INTERVAL,
