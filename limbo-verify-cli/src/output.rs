@@ -39,9 +39,10 @@ pub(crate) fn say(words: impl Display) {
     let _ = io::stderr().write_all(&line(words.to_string()));
 }
 
-fn escape_controls(text: String) -> String {
+/// `text` with whatever could steer a terminal spelt as a JSON escape.
+pub(crate) fn escape_controls(text: String) -> String {
     // Line and paragraph separators, and the marks that reorder text on a screen.
-    let steers = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers = |c: char| matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let is_unsafe = |c: char| c.is_control() || steers(c);
     if !text.contains(is_unsafe) {
         return text;

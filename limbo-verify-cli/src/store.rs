@@ -1,6 +1,5 @@
 //! Which store a command uses.
 
-use limbo_verify_store::sqlx::sqlite::SqliteConnectOptions;
 use limbo_verify_store::{AnyStore, SqlInbox};
 
 use crate::failure::Failure;
@@ -40,23 +39,28 @@ impl StoreArgs {
     }
 
     pub(crate) async fn inbox(&self) -> Result<SqlInbox, Failure> {
-        let (url, name) = self.durable()?.ok_or_else(|| {
-            Failure::setup("an inbox needs --store sqlite:PATH or postgres://..., and --name")
-        })?;
+        let (url, name) = self.of_inbox()?;
         SqlInbox::connect(url, name).await.map_err(unusable)
     }
 
-    /// As [`inbox`](Self::inbox), but a mistyped path must not pass for an empty inbox.
-    pub(crate) async fn existing_inbox(&self) -> Result<SqlInbox, Failure> {
-        if let Some((scheme, path)) = self.url().and_then(|url| url.split_once(':'))
-            && scheme.eq_ignore_ascii_case("sqlite")
-            && let Ok(options) = format!("sqlite:{path}").parse::<SqliteConnectOptions>()
-            && !options.get_filename().exists()
-        {
-            let path = options.get_filename();
-            return Err(Failure::setup(format_args!("there is no file {path:?}")));
+    /// An inbox that is there already, and its providers. A mistyped path or name must not pass for
+    /// an empty one.
+    pub(crate) async fn existing_inbox(&self) -> Result<(SqlInbox, Vec<String>), Failure> {
+        let (url, name) = self.of_inbox()?;
+        let inbox = SqlInbox::open(url, name).await.map_err(unusable)?;
+        let providers = inbox.providers().await.map_err(unusable)?;
+        if providers.is_empty() {
+            return Err(Failure::setup(format_args!(
+                "the name {name:?} has never been used for an inbox in this database: check --name"
+            )));
         }
-        self.inbox().await
+        Ok((inbox, providers))
+    }
+
+    fn of_inbox(&self) -> Result<(&str, &str), Failure> {
+        self.durable()?.ok_or_else(|| {
+            Failure::setup("an inbox needs --store sqlite:PATH or postgres://..., and --name")
+        })
     }
 
     fn url(&self) -> Option<&str> {

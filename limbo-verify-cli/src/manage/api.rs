@@ -92,7 +92,7 @@ impl From<Error> for Failure {
 }
 
 /// Parses the value of `--since`.
-pub(super) fn since(text: &str) -> Result<Timestamp, &'static str> {
+pub(crate) fn since(text: &str) -> Result<Timestamp, &'static str> {
     let text = text.trim();
     let midnight = || format!("{text}T00:00:00Z").parse().ok();
     let ago = || {

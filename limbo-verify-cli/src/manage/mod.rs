@@ -7,6 +7,7 @@ mod limbo;
 mod new_secret;
 mod rotate;
 
+pub(crate) use self::api::since;
 pub(crate) use self::catch_up::CatchUp;
 use crate::failure::Failure;
 

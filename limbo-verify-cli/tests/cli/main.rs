@@ -3,6 +3,8 @@
 mod check;
 mod harness;
 #[cfg(unix)]
+mod history;
+#[cfg(unix)]
 mod inbox;
 #[cfg(unix)]
 mod listen;

@@ -1,0 +1,387 @@
+//! The `inbox` command on a service's history, in both databases.
+
+use std::io::{BufRead, BufReader};
+use std::process::Command;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use limbo_verify::inbox::Verdict;
+use limbo_verify::receiver::{Inbox, Put};
+use limbo_verify::{Labyrinthe, RawEvent};
+use limbo_verify_sender::Sample;
+use limbo_verify_store::SqlInbox;
+use limbo_verify_store::sqlx::{self, AssertSqlSafe, PgPool};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::{Ran, Run, cli, closed_pipe};
+
+const HOUR: Duration = Duration::from_secs(3600);
+const PHONE: &str = "+22370000001";
+
+macro_rules! on_both {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn sqlite() {
+                super::$test(super::Db::sqlite()).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[ignore = "needs a server: run scripts/test"]
+            async fn postgres() {
+                super::$test(super::Db::postgres().await).await;
+            }
+        }
+    )+};
+}
+
+on_both!(
+    each_filter_finds_its_events,
+    an_unused_name_an_unknown_id_and_a_lost_body_are_told_apart,
+    a_replay_runs_what_it_can_and_reports_the_rest,
+    erasing_removes_the_text_and_keeps_the_id,
+    a_dropped_body_stays_only_if_the_service_keeps_bodies,
+    a_stopped_run_says_how_to_go_on,
+);
+#[cfg(target_os = "linux")]
+on_both!(a_terminal_gets_tables_and_no_stored_control_code);
+
+struct Db {
+    url: String,
+    folder: TempDir,
+}
+
+impl Db {
+    fn sqlite() -> Self {
+        let folder = TempDir::new().unwrap();
+        let url = format!("sqlite:{}", folder.path().join("inbox.db").display());
+        Self { url, folder }
+    }
+
+    async fn postgres() -> Self {
+        let (url, schema) = (
+            std::env::var("TEST_POSTGRES_URL").unwrap(),
+            fastrand::u64(..),
+        );
+        let create = sqlx::raw_sql(AssertSqlSafe(format!("CREATE SCHEMA test_{schema}")));
+        create
+            .execute(&PgPool::connect(&url).await.unwrap())
+            .await
+            .unwrap();
+        let url = format!("{url}&options[search_path]=test_{schema}");
+        Self {
+            url,
+            ..Self::sqlite()
+        }
+    }
+
+    async fn inbox(&self) -> SqlInbox {
+        SqlInbox::connect(&self.url, "t").await.unwrap()
+    }
+
+    /// Events 1 to 4: two that are done, about one message, then one parked and one waiting.
+    async fn with_history(&self) -> SqlInbox {
+        let inbox = self.inbox().await;
+        put(&inbox, message("sent", "m1", PHONE)).await;
+        put(&inbox, message("again", "m1", "100%_'")).await;
+        put(&inbox, message("park", "m2", PHONE)).await;
+        work(&inbox).await;
+        let mut waiting = event(Sample::new("balance.low"), "waits");
+        waiting.tenant = Some("acme".into());
+        put(&inbox, waiting).await;
+        inbox
+    }
+
+    fn command(&self, words: &str) -> Command {
+        let mut command = cli(&format!("inbox --name t {words}"));
+        command.env("LIMBO_VERIFY_STORE", &self.url);
+        command
+    }
+
+    fn run(&self, words: &str) -> Ran {
+        self.command(words).run()
+    }
+
+    #[track_caller]
+    fn numbers(&self, words: &str) -> Vec<Value> {
+        column(&self.run(words).lines(0), "number")
+    }
+}
+
+fn column(lines: &[Value], field: &str) -> Vec<Value> {
+    lines.iter().map(|line| line[field].clone()).collect()
+}
+
+fn event(sample: Sample<Labyrinthe>, id: &str) -> RawEvent {
+    RawEvent::from(&sample.with_id(id).unwrap().event().unwrap())
+}
+
+fn message(id: &str, message: &str, recipient: &str) -> RawEvent {
+    let sample = Sample::new("message.status_changed").set("data.message_id", message);
+    event(
+        sample.unwrap().set("data.recipient", recipient).unwrap(),
+        id,
+    )
+}
+
+async fn put(inbox: &SqlInbox, event: RawEvent) -> Put {
+    inbox.put(&event, HOUR).await.unwrap()
+}
+
+/// Finishes what waits, but parks ids that begin with `park`. Gives each id with its replay count.
+async fn work(inbox: &SqlInbox) -> Vec<(String, u32)> {
+    let (tell, runs) = std::sync::mpsc::channel();
+    let worker = inbox.worker::<Labyrinthe>().start(move |event| {
+        let verdict = match event.id.starts_with("park") {
+            true => Verdict::GiveUp(format!("cannot place {}", event.id)),
+            false => Verdict::Done,
+        };
+        std::future::ready(
+            tell.send((event.id.clone(), event.replay()))
+                .map(|()| verdict),
+        )
+    });
+    let worker = worker.await.unwrap();
+    let idle = tokio::time::timeout(Duration::from_secs(120), inbox.idle());
+    idle.await.unwrap().unwrap();
+    worker.drain().await;
+    let mut runs: Vec<_> = runs.try_iter().collect();
+    runs.sort();
+    runs
+}
+
+#[track_caller]
+fn assert_says(ran: &Ran, status: i32, words: &str) {
+    assert!(
+        ran.status == Some(status) && ran.stderr.contains(words),
+        "{ran:?}"
+    );
+}
+
+async fn each_filter_finds_its_events(db: Db) {
+    db.with_history().await;
+    let last = db.run("show 4").line(0)["received_at"].clone();
+    let last = last.as_str().unwrap();
+    for (filters, expected) in [
+        ("", &[3, 4][..]),
+        ("--state ALL", &[1, 2, 3, 4]),
+        ("--state done", &[1, 2]),
+        ("--state parked", &[3]),
+        ("--state dropped", &[]),
+        ("--id again", &[2]),
+        ("--id waits", &[4]),
+        ("--record message:m1", &[1, 2]),
+        ("--type balance.low", &[4]),
+        ("--tenant acme", &[4]),
+        ("--provider Labyrinthe", &[3, 4]),
+        ("--provider limbo", &[]),
+        ("--state all --since 1h", &[1, 2, 3, 4]),
+        (&format!("--state all --since {last}"), &[4]),
+        (&format!("--state all --until {last}"), &[1, 2, 3]),
+        (&format!("--state all --containing {PHONE}"), &[1, 3]),
+        ("--state all --containing %_'", &[2]),
+    ] {
+        assert_eq!(
+            db.numbers(&format!("list {filters}")),
+            expected,
+            "{filters}"
+        );
+    }
+    db.run("list --provider limbi")
+        .assert_setup_error("this inbox has labyrinthe");
+    db.run("list --since 1h --until 2h")
+        .assert_setup_error("must come before");
+
+    let status = db.run("status").line(0);
+    let counts = ["waiting", "running", "parked", "done"].map(|state| status[state].clone());
+    assert_eq!(counts, [1, 0, 1, 2]);
+    assert_eq!(status["last_received_at"], last);
+    assert!(status["oldest_waiting_secs"].is_u64(), "{status}");
+    assert_eq!(
+        db.numbers("requeue --state parked --type message.status_changed"),
+        [3]
+    );
+    assert_eq!(db.numbers("list --state waiting"), [3, 4]);
+}
+
+async fn an_unused_name_an_unknown_id_and_a_lost_body_are_told_apart(db: Db) {
+    // Had one of these made the file or tables, the next would complain of the name.
+    for words in [
+        "status",
+        "list",
+        "show 1",
+        "replay --id x --dry-run",
+        "list",
+    ] {
+        let ran = db.run(words);
+        assert_says(&ran, 2, "cannot use the store");
+    }
+    assert_eq!(db.folder.path().read_dir().unwrap().count(), 0);
+
+    let inbox = db.inbox().await.keep_bodies(Duration::ZERO);
+    db.run("list").assert_setup_error("never been used");
+    put(&inbox, message("sent", "m1", PHONE)).await;
+    work(&inbox).await;
+    assert_says(&db.run("show --id other"), 1, "never arrived");
+    assert_says(&db.run("list --id other"), 0, "never arrived");
+    assert_says(&db.run("replay --id other"), 1, "never arrived");
+    assert_says(
+        &db.run("list --id sent --state parked"),
+        0,
+        "event 1 is done",
+    );
+    assert_says(&db.run("show 2"), 1, "no event has the number 2");
+    assert_says(&db.run("show 1 --raw"), 1, "not kept");
+    let shown = db.run("show --id sent");
+    assert_says(&shown, 0, "not kept");
+    assert_eq!(shown.line(0)["event"], Value::Null);
+    assert!(
+        db.run("replay 1").line(1)["reason"]
+            .as_str()
+            .unwrap()
+            .contains("not kept")
+    );
+}
+
+async fn a_replay_runs_what_it_can_and_reports_the_rest(db: Db) {
+    let inbox = db.with_history().await;
+    for action in ["replay", "erase", "drop", "requeue"] {
+        for rest in ["", "--dry-run", "--state all", "--after 1"] {
+            db.run(&format!("{action} {rest}"))
+                .assert_setup_error("say which events");
+        }
+        assert_says(
+            &db.run(&format!("{action} --containing=")),
+            2,
+            "--containing",
+        );
+    }
+    let replay = "replay --type message.status_changed";
+    let dry = db.run(&format!("{replay} --dry-run")).lines(1);
+    assert_eq!(column(&dry, "ok"), [true, true, false]);
+    assert_eq!(db.numbers("list --state done"), [1, 2]);
+
+    let ran = db.run(replay);
+    assert_says(&ran, 1, "2 replayed, and 1 could not be");
+    assert_eq!(
+        ran.lines(1)[2]["reason"],
+        "it has not finished: it is parked"
+    );
+    let expected = [("again".into(), 1), ("sent".into(), 1), ("waits".into(), 0)];
+    assert_eq!(work(&inbox).await, expected);
+    assert_eq!(db.numbers("replay 4 2 1 2 4 --after 4"), [2, 1]);
+}
+
+async fn erasing_removes_the_text_and_keeps_the_id(db: Db) {
+    let inbox = db.with_history().await;
+    let erase = format!("erase --containing {PHONE}");
+    assert_eq!(column(&db.run(&erase).lines(1), "ok"), [true, false]);
+    assert_says(&db.run("show 1"), 0, "erased");
+    assert_eq!(db.numbers(&format!("drop --containing {PHONE}")), [3]);
+    assert_eq!(db.numbers(&erase), [3]);
+    assert_eq!(db.run("show 3").line(0)["last_error"], Value::Null);
+    assert!(
+        db.numbers(&format!("list --state all --containing {PHONE}"))
+            .is_empty()
+    );
+    assert_eq!(db.run("show 2").line(0)["event"]["id"], "again");
+    assert_eq!(
+        put(&inbox, message("sent", "m1", PHONE)).await,
+        Put::Duplicate
+    );
+}
+
+async fn a_dropped_body_stays_only_if_the_service_keeps_bodies(db: Db) {
+    for (id, kept, expected) in [
+        ("park-1", Some(Duration::ZERO), "not_kept"),
+        ("park-2", None, "kept"),
+        ("park-3", Some(HOUR), "kept"),
+    ] {
+        let inbox = kept
+            .into_iter()
+            .fold(db.inbox().await, SqlInbox::keep_bodies);
+        put(&inbox, message(id, id, PHONE)).await;
+        work(&inbox).await;
+        // A receiver in another process, with no setting of its own, changes nothing.
+        db.inbox().await.expect("labyrinthe").await.unwrap();
+        db.run(&format!("drop --id {id}")).line(0);
+        let shown = db.run(&format!("show --id {id}")).line(0);
+        assert_eq!(
+            [&shown["state"], &shown["body_state"]],
+            ["dropped", expected]
+        );
+        assert_eq!(shown["last_error"].is_null(), expected == "not_kept");
+    }
+}
+
+async fn a_stopped_run_says_how_to_go_on(db: Db) {
+    // With ids this long a page overfills a pipe, so the command waits for its reader.
+    let (inbox, sample) = (db.inbox().await, Sample::new("balance.low"));
+    join_all((0..1600).map(|n| put(&inbox, event(sample.clone(), &format!("{n:0300}"))))).await;
+    assert_eq!(db.numbers("drop --since 1h").len(), 1600);
+    let go_on = |words: &str| {
+        let (_, after) = words.split_once("--after ").expect(words);
+        format!(
+            "replay --since 1h --after {}",
+            after.lines().next().unwrap()
+        )
+    };
+
+    let mut child = db.command("replay --since 1h").spawn().unwrap();
+    let mut stdout = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut stderr = BufReader::new(child.stderr.take().unwrap()).lines();
+    stdout.next().unwrap().unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert!(stderr.next().unwrap().unwrap().contains("stopping"));
+    assert_eq!(
+        (1 + stdout.count(), child.wait().unwrap().code()),
+        (500, Some(1))
+    );
+    assert_eq!(db.numbers("list").len(), 500);
+
+    let rest = go_on(&stderr.next().unwrap().unwrap());
+    let unread = db.command(&rest).stdout(closed_pipe()).run();
+    assert_eq!(db.numbers(&go_on(&unread.stderr)).len(), 600);
+    assert_eq!(
+        column(&db.run("list").lines(0), "replays"),
+        vec![json!(1); 1600]
+    );
+}
+
+#[cfg(target_os = "linux")]
+async fn a_terminal_gets_tables_and_no_stored_control_code(db: Db) {
+    const STEERING: &str = "\u{1b}\u{7}\u{7f}\u{9b}\u{61c}\u{200f}\u{202e}\u{2066}";
+    let (inbox, id) = (db.inbox().await, format!("park{STEERING}"));
+    put(&inbox, message(&id, STEERING, STEERING)).await;
+    work(&inbox).await;
+    assert_eq!(db.run("show 1").line(0)["event"]["id"], id);
+
+    for (words, expected) in [
+        (
+            "status",
+            "PROVIDER    WAITING  RUNNING  PARKED  DONE  LAST RECEIVED\r\n",
+        ),
+        ("list", "\n1       parked  1      20"),
+        ("show 1", r"\u009b\u061c"),
+        ("show 1 --raw", r"\u009b\u061c"),
+        ("requeue 1", r"\u009b\u061c"),
+    ] {
+        // The spinner has control codes of its own, so stderr is left out.
+        let shown = crate::harness::with_secrets("script")
+            .args([
+                "-qec",
+                &format!("\"$CLI\" inbox --name t {words} 2>&-"),
+                "/dev/null",
+            ])
+            .env("CLI", env!("CARGO_BIN_EXE_limbo-verify"))
+            .env("LIMBO_VERIFY_STORE", &db.url)
+            .run();
+        assert!(shown.stdout.contains(expected), "{shown:?}");
+        assert!(
+            !shown.stdout.contains(|c| STEERING.contains(c)),
+            "{shown:?}"
+        );
+    }
+}
