@@ -1,7 +1,8 @@
 //! Starts an axum and an actix receiver on loopback, has the reference sender deliver to both,
-//! and prints what each got. Exits 1 on any wrong answer.
+//! and prints what each got. Then kills a service that holds an event. Exits 1 on any wrong answer.
 
 mod receivers;
+mod restart;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -74,11 +75,16 @@ fn print_row([provider, delivery, axum, actix, verdict]: [&str; 5]) {
 
 #[tokio::main]
 async fn main() -> Result<ExitCode, Failure> {
+    if let [url, seconds] = &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        restart::serve(url, seconds.parse()?).await?;
+    }
     let servers = [receivers::axum().await?, receivers::actix().await?];
     print_row(["provider", "delivery", "axum", "actix", ""]);
     let wrong = deliver_all::<Limbo>(&servers).await?
         + deliver_all::<Labyrinthe>(&servers).await?
         + deliver_all::<LimAi>(&servers).await?;
+    println!();
+    let wrong = wrong + restart::show().await?;
     println!("\n{wrong} wrong answers");
     Ok(ExitCode::from(u8::from(wrong > 0)))
 }

@@ -8,6 +8,8 @@ use axum::Router;
 use axum::routing::post;
 use limbo_verify::{Labyrinthe, LimAi, Limbo, MemoryStore, Provider, Receiver, Secret, Verifier};
 
+pub(crate) const SECRET: &str = "only_for_this_demo";
+
 pub(crate) type Failure = Box<dyn std::error::Error>;
 
 pub(crate) struct Running {
@@ -23,7 +25,7 @@ impl Running {
         let (tell, handled) = mpsc::channel();
         let running = Self {
             address: listener.local_addr()?,
-            secret: Secret::new("only_for_this_demo")?,
+            secret: Secret::new(SECRET)?,
             handled,
         };
         Ok((running, listener, tell))

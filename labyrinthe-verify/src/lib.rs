@@ -1,5 +1,9 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
-#![doc = include_str!("../README.md")]
+#![cfg_attr(all(feature = "axum", feature = "sqlite"), doc = include_str!("../README.md"))]
+#![cfg_attr(
+    not(all(feature = "axum", feature = "sqlite")),
+    doc = "Verifies Labyrinthe webhooks. Begin with [`construct_event`], or see the README for the inbox."
+)]
 
 /// Everything else: other vendors, tenants, and the traits for stores of your own.
 pub use limbo_verify;
@@ -8,21 +12,45 @@ pub use limbo_verify::labyrinthe::{
     OtpReason, OtpStatus, TestPing, verify as construct_event,
 };
 pub use limbo_verify::{Clock, DecodeError, Keys, RawJson, Refusal, Secret, SetupError, Timestamp};
-#[cfg(any(feature = "axum", feature = "actix"))]
+#[cfg(any(
+    feature = "axum",
+    feature = "actix",
+    feature = "sqlite",
+    feature = "postgres"
+))]
 pub use limbo_verify::{MemoryStore, Outcome, RawEvent};
+#[cfg(feature = "postgres")]
+pub use limbo_verify_store::PostgresStore;
+#[cfg(feature = "sqlite")]
+pub use limbo_verify_store::SqliteStore;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use limbo_verify_store::{self as store, SqlInbox, Verdict, Worker, sqlx};
 
 /// A Labyrinthe event.
 pub type Event = limbo_verify::Event<Labyrinthe>;
+
+/// A message's status from all of its events, as `event.current()` gives it in an inbox's worker.
+pub type Current = limbo_verify::record::Current<MessageStatus>;
 
 /// Checks Labyrinthe deliveries, with several keys or a window of your own.
 pub type Verifier = limbo_verify::Verifier<Labyrinthe>;
 
 /// Verifies Labyrinthe deliveries and runs a handler once for each event.
-#[cfg(any(feature = "axum", feature = "actix"))]
+#[cfg(any(
+    feature = "axum",
+    feature = "actix",
+    feature = "sqlite",
+    feature = "postgres"
+))]
 pub type Receiver = limbo_verify::Receiver<Labyrinthe>;
 
 /// Verifies Labyrinthe deliveries and commits them to an inbox.
-#[cfg(any(feature = "axum", feature = "actix"))]
+#[cfg(any(
+    feature = "axum",
+    feature = "actix",
+    feature = "sqlite",
+    feature = "postgres"
+))]
 pub type InboxReceiver = limbo_verify::InboxReceiver<Labyrinthe>;
 
 /// The axum extractor and layer.
