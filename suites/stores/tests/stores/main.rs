@@ -29,6 +29,8 @@ mod conformance;
 mod db;
 mod events;
 #[cfg(unix)]
+mod example;
+#[cfg(unix)]
 mod fleet;
 mod inbox;
 #[cfg(target_os = "linux")]
