@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::attempt::{Work, change_in};
-use super::handler::{Handler, TxHandler, Verdict, attempted};
+use super::handler::{Handler, HandlerFuture, TxHandler, Verdict};
 use super::queue::{Attempted, InTx, Queue, Subscription, Transactional};
 use super::worker::Worker;
 use crate::receiver::{self, Inbox};
@@ -137,25 +137,26 @@ impl<P: Provider, Q: Queue, S, R: Starts<P>> WorkerBuilder<P, Q, S, R> {
 
     /// Starts running `handler` on each event, in the background. Gives the receiver if there is
     /// one, and otherwise the [`Worker`].
-    pub async fn handle<Shape>(
+    // This and `in_tx` are boxed since an `async fn` would report a wrong handler three times.
+    pub fn handle<Shape: 'static>(
         self,
-        handler: impl Handler<P, S, Shape>,
-    ) -> Result<R::Started, Q::Error>
+        handler: impl Handler<P, S, Shape, Future: HandlerFuture<'static>>,
+    ) -> BoxFuture<'static, Result<R::Started, Q::Error>>
     where
         S: Send + Sync + 'static,
     {
         self.launch(false, |_, state| {
-            Box::new(move |raw, _, _| typed(raw, |event| handler.call(&state, event)))
+            Box::new(move |raw, _, _| typed(raw, |event| handler.call(&state, event).attempt()))
         })
-        .await
+        .boxed()
     }
 
     /// As [`handle`](Self::handle), in a transaction that also finishes the event. What the handler
     /// writes there happens exactly once: anything but `Ok(())` or `Verdict::Done` rolls it back.
-    pub async fn in_tx<Shape>(
+    pub fn in_tx<Shape: 'static>(
         self,
-        handler: impl for<'c> TxHandler<'c, P, S, Q::Connection, Shape>,
-    ) -> Result<R::Started, Q::Error>
+        handler: impl for<'c> TxHandler<'c, P, S, Q::Connection, Shape, Future: HandlerFuture<'c>>,
+    ) -> BoxFuture<'static, Result<R::Started, Q::Error>>
     where
         Q: Transactional,
         S: Send + Sync + 'static,
@@ -165,12 +166,13 @@ impl<P: Provider, Q: Queue, S, R: Starts<P>> WorkerBuilder<P, Q, S, R> {
             Box::new(move |raw, ticket, handling| {
                 let (queue, bound) = (Arc::clone(&queue), Arc::clone(&bound));
                 typed(raw, |event| {
-                    let handler: InTx<_> = Box::new(move |tx| bound.0.call(&bound.1, event, tx));
+                    let handler: InTx<_> =
+                        Box::new(move |tx| bound.0.call(&bound.1, event, tx).attempt());
                     async move { queue.finish_in_tx(raw, ticket, handling, handler).await }.boxed()
                 })
             })
         })
-        .await
+        .boxed()
     }
 
     /// As [`handle`](Self::handle) for a closure, whose argument's type need not be written out.
@@ -197,7 +199,7 @@ impl<P: Provider, Q: Queue, S, R: Starts<P>> WorkerBuilder<P, Q, S, R> {
         E: Display + 'static,
     {
         self.launch(false, |_, _| {
-            Box::new(move |raw, _, _| handler(raw.clone()).map(attempted).boxed())
+            Box::new(move |raw, _, _| handler(raw.clone()).attempt())
         })
         .await
     }
@@ -242,7 +244,7 @@ fn typed<'a, P: Provider>(
 }
 
 /// What starts beside a worker: nothing, or a receiver.
-pub trait Starts<P: Provider>: Send {
+pub trait Starts<P: Provider>: Send + 'static {
     /// What the call that starts them gives: the [`Worker`], or the [`InboxReceiver`].
     type Started;
     #[doc(hidden)]

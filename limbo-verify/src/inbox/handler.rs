@@ -37,70 +37,103 @@ impl From<()> for Verdict {
     }
 }
 
-pub(super) fn attempted(result: Result<impl Into<Verdict>, impl Display>) -> Attempted {
-    match result {
-        Ok(verdict) => Attempted::Verdict(verdict.into()),
-        Err(error) => Attempted::Failed(format!("{error:#}")),
-    }
-}
+// Arguments, future and result each have a trait, so that the compiler names only what is wrong.
 
 /// An `async fn(Event<P>)` or `async fn(S, Event<P>)` that returns `Result<(), E>` or
 /// `Result<Verdict, E>`, where `E` is anything that displays. `Shape` tells the two apart.
 #[diagnostic::on_unimplemented(
-    message = "this is not a handler of `Event<{P}>` with the state `{S}`",
-    label = "expected `async fn(Event<{P}>) -> Result<(), E>`, or `async fn({S}, Event<{P}>) -> Result<(), E>`",
-    note = "state is given with `.state(…)`, and is taken by value as the first argument",
-    note = "a handler that takes a connection goes to `in_tx`, not `handle`",
-    note = "`Ok` holds `()` or a `Verdict`, `E` implements `Display`, and the future must be `Send`"
+    message = "`handle` needs a function of `Event<{P}>`, or of the state and `Event<{P}>`",
+    label = "this takes other arguments",
+    note = "the state is `{S}`: for another, call `.state(…)` first, and take it by value",
+    note = "a handler that also takes a connection goes to `in_tx`, not `handle`"
 )]
 pub trait Handler<P: Provider, S, Shape>: Send + Sync + 'static {
+    /// What the function returns.
+    type Future;
     #[doc(hidden)]
-    fn call(&self, state: &S, event: Event<P>) -> BoxFuture<'static, Attempted>;
+    fn call(&self, state: &S, event: Event<P>) -> Self::Future;
 }
 
 /// As [`Handler`], with a last argument `&mut C`: the connection that holds the transaction.
 #[diagnostic::on_unimplemented(
-    message = "this is not a handler of `Event<{P}>` in a transaction, with the state `{S}`",
-    label = "expected `async fn(Event<{P}>, &mut {C}) -> Result<(), E>`, or `async fn({S}, Event<{P}>, &mut {C}) -> Result<(), E>`",
-    note = "state is given with `.state(…)`, and is taken by value as the first argument",
-    note = "a handler that takes no connection goes to `handle`, not `in_tx`",
-    note = "give the name of an `async fn`, not a closure",
-    note = "`Ok` holds `()` or a `Verdict`, `E` implements `Display`, and the future must be `Send`"
+    message = "`in_tx` needs an `async fn` of `Event<{P}>` and `&mut {C}`, with or without the state before them",
+    label = "this is a closure, or takes other arguments",
+    note = "the state is `{S}`: for another, call `.state(…)` first, and take it by value",
+    note = "in place of a closure, give the name of an `async fn`",
+    note = "a handler that takes no connection goes to `handle`, not `in_tx`"
 )]
 pub trait TxHandler<'c, P: Provider, S, C, Shape>: Send + Sync + 'static {
+    /// What the function returns.
+    type Future;
     #[doc(hidden)]
-    fn call(&self, state: &S, event: Event<P>, tx: &'c mut C) -> BoxFuture<'c, Attempted>;
+    fn call(&self, state: &S, event: Event<P>, tx: &'c mut C) -> Self::Future;
 }
 
 /// Implements both traits for functions with state, or without.
 macro_rules! handlers {
     ($($state:ident)?) => {
         #[diagnostic::do_not_recommend]
-        impl<P: Provider, S: Clone, H, F, T, E> Handler<P, S, ($($state,)?)> for H
+        impl<P: Provider, S: Clone, H, F> Handler<P, S, ($($state,)?)> for H
         where
             H: Fn($($state,)? Event<P>) -> F + Send + Sync + 'static,
-            F: Future<Output = Result<T, E>> + Send + 'static,
-            T: Into<Verdict> + 'static,
-            E: Display + 'static,
         {
-            fn call(&self, _state: &S, event: Event<P>) -> BoxFuture<'static, Attempted> {
-                self($($state::clone(_state),)? event).map(attempted).boxed()
+            type Future = F;
+
+            fn call(&self, _state: &S, event: Event<P>) -> F {
+                self($($state::clone(_state),)? event)
             }
         }
 
+        // `Copy` refuses a closure that holds state, with the message above. Its future could not
+        // borrow the connection, and rustc's error for that names no way out.
         #[diagnostic::do_not_recommend]
-        impl<'c, P: Provider, S: Clone, C: 'c, H, F, T, E> TxHandler<'c, P, S, C, ($($state,)?)> for H
+        impl<'c, P: Provider, S: Clone, C: 'c, H, F> TxHandler<'c, P, S, C, ($($state,)?)> for H
         where
-            H: Fn($($state,)? Event<P>, &'c mut C) -> F + Send + Sync + 'static,
-            F: Future<Output = Result<T, E>> + Send + 'c,
-            T: Into<Verdict> + 'c,
-            E: Display + 'c,
+            H: Fn($($state,)? Event<P>, &'c mut C) -> F + Copy + Send + Sync + 'static,
         {
-            fn call(&self, _state: &S, event: Event<P>, tx: &'c mut C) -> BoxFuture<'c, Attempted> {
-                self($($state::clone(_state),)? event, tx).map(attempted).boxed()
+            type Future = F;
+
+            fn call(&self, _state: &S, event: Event<P>, tx: &'c mut C) -> F {
+                self($($state::clone(_state),)? event, tx)
             }
         }
     };
 }
 handlers!();
 handlers!(S);
+
+/// A `Send` future of a [`HandlerResult`].
+#[diagnostic::on_unimplemented(
+    message = "a handler must be an `async fn`, and this returns `{Self}`",
+    label = "put `async` before this function's `fn`"
+)]
+pub trait HandlerFuture<'c> {
+    #[doc(hidden)]
+    fn attempt(self) -> BoxFuture<'c, Attempted>;
+}
+
+impl<'c, F: Future<Output: HandlerResult + 'c> + Send + 'c> HandlerFuture<'c> for F {
+    fn attempt(self) -> BoxFuture<'c, Attempted> {
+        self.map(HandlerResult::attempted).boxed()
+    }
+}
+
+/// `Result<(), E>` or `Result<Verdict, E>`, where `E` is anything that displays.
+#[diagnostic::on_unimplemented(
+    message = "a handler returns `Result<(), E>` or `Result<Verdict, E>`, not `{Self}`",
+    label = "end this with `Ok(())`, and give it an error type that implements `Display`"
+)]
+pub trait HandlerResult {
+    #[doc(hidden)]
+    fn attempted(self) -> Attempted;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Into<Verdict>, E: Display> HandlerResult for Result<T, E> {
+    fn attempted(self) -> Attempted {
+        match self {
+            Ok(verdict) => Attempted::Verdict(verdict.into()),
+            Err(error) => Attempted::Failed(format!("{error:#}")),
+        }
+    }
+}

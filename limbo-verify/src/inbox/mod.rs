@@ -12,7 +12,7 @@ mod slots;
 mod worker;
 
 pub use self::builder::{Starts, WorkerBuilder};
-pub use self::handler::{Handler, TxHandler, Verdict};
+pub use self::handler::{Handler, HandlerFuture, HandlerResult, TxHandler, Verdict};
 pub use self::worker::Worker;
 
 pub(crate) use self::attempt::change_in;
