@@ -43,11 +43,13 @@ impl StoreArgs {
         SqlInbox::connect(url, name).await.map_err(unusable)
     }
 
-    /// An inbox that is there already, and its providers. A mistyped path or name must not pass for
-    /// an empty one.
+    /// An inbox that is there already, to read, and its providers. A mistyped path or name must not
+    /// pass for an empty one.
     pub(crate) async fn existing_inbox(&self) -> Result<(SqlInbox, Vec<String>), Failure> {
         let (url, name) = self.of_inbox()?;
-        let inbox = SqlInbox::open(url, name).await.map_err(unusable)?;
+        let inbox = SqlInbox::open_read_only(url, name)
+            .await
+            .map_err(unusable)?;
         let providers = inbox.providers().await.map_err(unusable)?;
         if providers.is_empty() {
             return Err(Failure::setup(format_args!(
@@ -55,6 +57,12 @@ impl StoreArgs {
             )));
         }
         Ok((inbox, providers))
+    }
+
+    /// The same inbox, to change. It is migrated if it is in an older format.
+    pub(crate) async fn inbox_to_change(&self) -> Result<SqlInbox, Failure> {
+        let (url, name) = self.of_inbox()?;
+        SqlInbox::open(url, name).await.map_err(unusable)
     }
 
     fn of_inbox(&self) -> Result<(&str, &str), Failure> {

@@ -13,7 +13,7 @@ use super::spinner;
 use crate::failure::Failure;
 use crate::output::{self, say};
 use crate::server::Signals;
-use crate::store::unusable;
+use crate::store::{StoreArgs, unusable};
 
 #[derive(clap::Args)]
 pub(super) struct Choice {
@@ -39,8 +39,9 @@ impl Choice {
     pub(super) async fn run(
         self,
         action: Action,
-        inbox: &SqlInbox,
+        reader: SqlInbox,
         providers: &[String],
+        store: &StoreArgs,
     ) -> Result<(), Failure> {
         let (mut filter, (verb, past)) = (self.filters.among(providers)?, words(action));
         if self.numbers.is_empty() && [Filter::default(), Filter::all()].contains(&filter) {
@@ -48,6 +49,10 @@ impl Choice {
                 "say which events to {verb}: give numbers, or a filter such as --id, --type or --since"
             )));
         }
+        let inbox = &match self.dry_run {
+            true => reader,
+            false => store.inbox_to_change().await?,
+        };
         let mut run = Run {
             action,
             is_dry: self.dry_run,

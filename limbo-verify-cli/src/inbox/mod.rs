@@ -67,7 +67,7 @@ pub(crate) async fn run(args: Args) -> Result<(), Failure> {
         Command::Replay(choice) => (Action::Replay, choice),
         Command::Erase(choice) => (Action::Erase, choice),
     };
-    choice.run(action, &inbox, &providers).await
+    choice.run(action, inbox, &providers, &args.store).await
 }
 
 /// Drawn on stderr if that is a terminal, until it is dropped.

@@ -10,7 +10,7 @@ use limbo_verify::receiver::{Inbox, Put};
 use limbo_verify::{Labyrinthe, RawEvent};
 use limbo_verify_sender::Sample;
 use limbo_verify_store::SqlInbox;
-use limbo_verify_store::sqlx::{self, AssertSqlSafe, PgPool};
+use limbo_verify_store::sqlx::{self, AssertSqlSafe, PgPool, SqlitePool};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -44,6 +44,7 @@ on_both!(
     erasing_removes_the_text_and_keeps_the_id,
     a_dropped_body_stays_only_if_the_service_keeps_bodies,
     a_stopped_run_says_how_to_go_on,
+    reading_older_tables_gives_the_same_and_does_not_migrate_them,
 );
 #[cfg(target_os = "linux")]
 on_both!(a_terminal_gets_tables_and_no_stored_control_code);
@@ -77,8 +78,26 @@ impl Db {
         }
     }
 
+    fn kind(&self) -> &str {
+        self.url.split_once(':').unwrap().0.trim_end_matches("ql")
+    }
+
+    async fn execute(&self, sql: &str) -> sqlx::Result<()> {
+        let sql = sqlx::raw_sql(AssertSqlSafe(sql));
+        match self.kind() {
+            "sqlite" => {
+                let pool = SqlitePool::connect(&format!("{}?mode=rwc", self.url)).await?;
+                sql.execute(&pool).await.map(drop)
+            }
+            _ => sql
+                .execute(&PgPool::connect(&self.url).await?)
+                .await
+                .map(drop),
+        }
+    }
+
     async fn inbox(&self) -> SqlInbox {
-        SqlInbox::connect(&self.url, "t").await.unwrap()
+        SqlInbox::connect(&self.url, "label").await.unwrap()
     }
 
     /// Events 1 to 4: two that are done, about one message, then one parked and one waiting.
@@ -95,7 +114,7 @@ impl Db {
     }
 
     fn command(&self, words: &str) -> Command {
-        let mut command = cli(&format!("inbox --name t {words}"));
+        let mut command = cli(&format!("inbox --name label {words}"));
         command.env("LIMBO_VERIFY_STORE", &self.url);
         command
     }
@@ -350,6 +369,56 @@ async fn a_stopped_run_says_how_to_go_on(db: Db) {
     );
 }
 
+async fn reading_older_tables_gives_the_same_and_does_not_migrate_them(db: Db) {
+    let dumps = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/format-1");
+    for part in ["", "-now"] {
+        let sql = std::fs::read_to_string(format!("{dumps}/{}{part}.sql", db.kind()));
+        db.execute(&sql.unwrap()).await.unwrap();
+    }
+    let read = || {
+        let commands = [
+            "status",
+            "list",
+            "list --state parked",
+            "list --state running",
+            "list --state all --since 1d --containing album",
+            "show --id limai-parked",
+            "show 1",
+            "erase --provider limbo --state done --dry-run",
+        ];
+        let mut lines = commands.map(|words| db.run(words).lines(0));
+        lines[0]
+            .iter_mut()
+            .for_each(|status| status["oldest_waiting_secs"] = Value::Null);
+        lines
+    };
+    let before = read();
+    assert_eq!(before.each_ref().map(Vec::len)[..4], [3, 19, 3, 3]);
+    let reader = SqlInbox::open_read_only(&db.url, "label").await.unwrap();
+    assert!(
+        reader
+            .requeue(3)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("only to be read")
+    );
+    assert!(
+        db.execute("SELECT 1 FROM limbo_verify_sources")
+            .await
+            .is_err()
+    );
+
+    assert!(db.numbers("drop --type none").is_empty());
+    db.execute("SELECT 1 FROM limbo_verify_sources")
+        .await
+        .unwrap();
+    assert_eq!(read(), before);
+    // The version that wrote them kept no bodies.
+    assert_eq!(db.numbers("drop 3"), [3]);
+    assert_eq!(db.run("show 3").line(0)["body_state"], "not_kept");
+}
+
 #[cfg(target_os = "linux")]
 async fn a_terminal_gets_tables_and_no_stored_control_code(db: Db) {
     const STEERING: &str = "\u{1b}\u{7}\u{7f}\u{9b}\u{61c}\u{200f}\u{202e}\u{2066}";
@@ -372,7 +441,7 @@ async fn a_terminal_gets_tables_and_no_stored_control_code(db: Db) {
         let shown = crate::harness::with_secrets("script")
             .args([
                 "-qec",
-                &format!("\"$CLI\" inbox --name t {words} 2>&-"),
+                &format!("\"$CLI\" inbox --name label {words} 2>&-"),
                 "/dev/null",
             ])
             .env("CLI", env!("CARGO_BIN_EXE_limbo-verify"))

@@ -35,7 +35,7 @@ use self::put::{PutRequest, SKIP_USED_NUMBERS};
 pub use self::status::{Counts, Status};
 use crate::Error;
 use crate::driver::{Backend, check_name, millis};
-use crate::sql::{Batches, Call, Database, Fault, IdRequest, Link, Row, on_background};
+use crate::sql::{Batches, Call, Database, Fault, IdRequest, Link, ReadOnly, Row, on_background};
 
 /// How long a call that looks into the inbox may take.
 const ADMIN: Duration = Duration::from_secs(30);
@@ -99,8 +99,27 @@ impl SqlInbox {
         Self::at(url, name, false).await
     }
 
+    /// As [`open`](Self::open), but it changes nothing: tables in an older format are read as they
+    /// are, where that would migrate them. Whatever would write is an error.
+    pub async fn open_read_only(url: &str, name: &str) -> Result<Self, Error> {
+        let database = Arc::clone(&Self::unsettled(url, name, false)?.endpoint().database);
+        let inbox = Self::on(Arc::new(ReadOnly(database)), name);
+        inbox.settle(false).await?;
+        Ok(inbox)
+    }
+
     async fn at(url: &str, name: &str, may_create: bool) -> Result<Self, Error> {
-        let inbox = match Backend::of(url)?.0 {
+        let inbox = Self::unsettled(url, name, may_create)?;
+        inbox.settle(may_create).await?;
+        Ok(inbox)
+    }
+
+    #[cfg_attr(
+        not(feature = "sqlite"),
+        expect(unused_variables, reason = "only SQLite has a file")
+    )]
+    fn unsettled(url: &str, name: &str, may_create: bool) -> Result<Self, Error> {
+        Ok(match Backend::of(url)?.0 {
             #[cfg(feature = "sqlite")]
             Backend::Sqlite => Self::sqlite(crate::sqlite::pool(url, may_create)?, name),
             #[cfg(feature = "postgres")]
@@ -111,9 +130,7 @@ impl SqlInbox {
             }
             #[allow(unreachable_patterns, reason = "reachable when a feature is off")]
             backend => return Err(backend.not_built()),
-        };
-        inbox.settle(may_create).await?;
-        Ok(inbox)
+        })
     }
 
     pub(crate) fn on(database: Arc<dyn Database>, name: &str) -> Self {

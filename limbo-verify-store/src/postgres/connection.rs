@@ -7,8 +7,7 @@
 use limbo_verify::receiver::async_trait;
 use sqlx::{AssertSqlSafe, PgConnection};
 
-use super::PostgresStore;
-use crate::sql::{Column, Connection, Fault, Mode, Row, Table, check_format, failure};
+use crate::sql::{Column, Connection, Fault, Mode, Row, Table, failure};
 
 /// Makes this transaction's commit wait for the disk, and leaves any stronger setting as it is.
 pub(super) const DURABLY: &str = "SELECT WHERE CASE current_setting('synchronous_commit')
@@ -28,12 +27,13 @@ pub(super) struct Session {
 }
 
 impl Session {
+    /// Also gives the tables' format.
     pub(super) async fn start(
         mut connection: PgConnection,
         schema: &str,
         tag: u64,
         replaces: bool,
-    ) -> Result<Self, Fault> {
+    ) -> Result<(Self, i64), Fault> {
         let name = format!("'limbo-verify {tag:016x}'");
         if replaces {
             // A backend that waits, as for a lost standby, does not notice that its client is gone.
@@ -53,10 +53,8 @@ impl Session {
             is_open: false,
         };
         let format = "SELECT max(version) FROM limbo_verify_format";
-        for mut row in session.run(format.into(), None, Mode::Read).await? {
-            check_format(PostgresStore::MIGRATIONS, row.next()?)?;
-        }
-        Ok(session)
+        let found = session.run(format.into(), None, Mode::Read).await?.pop();
+        Ok((session, found.map_or(Ok(0), |mut row| row.next())?))
     }
 }
 

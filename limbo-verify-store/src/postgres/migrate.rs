@@ -19,12 +19,12 @@ const FIND: &str = "
            quote_ident(current_schema()), current_setting('fsync')::bool,
            current_setting('server_version_num')::int";
 
-/// Gives the tables' schema, quoted.
-pub(super) async fn settle(
-    mut connection: PgConnection,
+/// Gives whether the tables exist, and their schema, quoted.
+pub(super) async fn find(
+    connection: &mut PgConnection,
     may_create: bool,
-) -> Result<String, Error> {
-    let found = tokio::time::timeout(SILENCE, script(&mut connection, FIND.into())).await;
+) -> Result<(bool, String), Error> {
+    let found = tokio::time::timeout(SILENCE, script(connection, FIND.into())).await;
     let row = found
         .map_err(|_| Link::silent(SILENCE))?
         .map_err(failure)?
@@ -38,7 +38,7 @@ pub(super) async fn settle(
     if !row.try_get::<bool, _>(2).map_err(failure)? {
         tracing::warn!("PostgreSQL runs with fsync off, so a power cut can lose events");
     }
-    let (exists, schema) = match (column(0)?, column(1)?) {
+    Ok(match (column(0)?, column(1)?) {
         (Some(schema), _) => (true, schema),
         (None, Some(schema)) if may_create => (false, schema),
         (None, _) if may_create => {
@@ -47,7 +47,15 @@ pub(super) async fn settle(
             ));
         }
         (None, _) => return Err(crate::sql::no_tables()),
-    };
+    })
+}
+
+/// Gives the tables' schema, quoted.
+pub(super) async fn settle(
+    mut connection: PgConnection,
+    may_create: bool,
+) -> Result<String, Error> {
+    let (exists, schema) = find(&mut connection, may_create).await?;
 
     // While a migration waits for a lock, deliveries wait behind it. So it lets them by in turns.
     let place = schema.as_str();

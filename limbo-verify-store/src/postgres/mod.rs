@@ -17,7 +17,8 @@ use self::connection::Session;
 use self::transaction::Share;
 use crate::Error;
 use crate::sql::{
-    Connection, Database, Dialect, Fault, Link, Migration, SILENCE, SqlStore, beside, failure,
+    Connection, Database, Dialect, Fault, Link, Migration, SILENCE, SqlStore, beside, check_format,
+    failure, pending,
 };
 
 /// One endpoint in PostgreSQL, for any number of replicas. [`SqlStore`] has its methods.
@@ -143,9 +144,17 @@ impl Database for Postgres {
 
     async fn connect(&self, tag: u64, replaces: bool) -> Result<Box<dyn Connection>, Fault> {
         let (schema, _) = self.schema(true).await?;
-        Ok(Box::new(
-            Session::start(self.open().await?, schema, tag, replaces).await?,
-        ))
+        let (session, found) = Session::start(self.open().await?, schema, tag, replaces).await?;
+        check_format(PostgresStore::MIGRATIONS, found)?;
+        Ok(Box::new(session))
+    }
+
+    async fn connect_as_found(&self) -> Result<(Box<dyn Connection>, i64), Fault> {
+        let mut connection = self.open().await?;
+        let (_, schema) = migrate::find(&mut connection, false).await?;
+        let (session, found) = Session::start(connection, &schema, 0, false).await?;
+        pending(PostgresStore::MIGRATIONS, found)?;
+        Ok((Box::new(session), found))
     }
 
     /// A pooler in transaction mode passes nothing on, and workers are left with their polling.

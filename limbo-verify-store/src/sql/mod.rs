@@ -6,6 +6,7 @@ mod dialect;
 mod handle;
 mod ids;
 mod link;
+mod read_only;
 mod row;
 mod transaction;
 
@@ -17,6 +18,7 @@ pub(crate) use self::dialect::{Column, Dialect, Table, separated};
 pub use self::handle::SqlStore;
 pub(crate) use self::ids::IdRequest;
 pub(crate) use self::link::{Call, Link, SILENCE, on_background};
+pub(crate) use self::read_only::ReadOnly;
 pub(crate) use self::row::Row;
 pub(crate) use self::transaction::{CommitError, Transactions};
 use crate::Error;
@@ -65,6 +67,9 @@ pub(crate) trait Database: Send + Sync + 'static {
     /// Opens a connection to the settled tables. If it `replaces` one with the same `tag`, whatever
     /// that one is still doing at the server is ended.
     async fn connect(&self, tag: u64, replaces: bool) -> Result<Box<dyn Connection>, Fault>;
+
+    /// Opens a connection to tables that it neither creates nor migrates, and gives their format.
+    async fn connect_as_found(&self) -> Result<(Box<dyn Connection>, i64), Fault>;
 
     /// Passes on what other processes [announce](Dialect::announce), for as long as it is polled.
     async fn listen(&self, heard: &(dyn for<'a> Fn(&'a str) + Sync));

@@ -105,11 +105,7 @@ impl Sqlite {
     async fn file(&self, may_create: bool) -> Result<&File, Error> {
         let settle = async {
             let options = (*self.pool.connect_options()).clone();
-            let path = options.get_filename();
-            let is_new = !path.exists();
-            if is_new && !may_create {
-                return Err(Error::Setup(format!("there is no file {path:?}")).into());
-            }
+            let is_new = is_new(&options, may_create)?;
             let mut session = Session::open(self, options).await?;
             if is_new {
                 session.file.make_private()?;
@@ -140,6 +136,14 @@ impl Sqlite {
             format(&mut session, Mode::Read).await?,
         )?;
         Ok(session)
+    }
+}
+
+fn is_new(options: &SqliteConnectOptions, may_create: bool) -> Result<bool, Error> {
+    let path = options.get_filename();
+    match path.exists() {
+        false if !may_create => Err(Error::Setup(format!("there is no file {path:?}"))),
+        exists => Ok(!exists),
     }
 }
 
@@ -184,6 +188,18 @@ impl Database for Sqlite {
 
     async fn connect(&self, _: u64, _: bool) -> Result<Box<dyn Connection>, Fault> {
         Ok(Box::new(self.session().await?))
+    }
+
+    async fn connect_as_found(&self) -> Result<(Box<dyn Connection>, i64), Fault> {
+        let options = (*self.pool.connect_options()).clone();
+        is_new(&options, false)?;
+        let mut session = Session::open(self, options).await?;
+        let found = format(&mut session, Mode::Read).await?;
+        if found == 0 {
+            return Err(no_tables().into());
+        }
+        pending(SqliteStore::MIGRATIONS, found)?;
+        Ok((Box::new(session), found))
     }
 
     async fn listen(&self, _: &(dyn for<'a> Fn(&'a str) + Sync)) {}
