@@ -92,28 +92,32 @@ impl Transactions for Postgres {
     async fn qualifier(self: Arc<Self>) -> Result<String, Error> {
         let (schema, _) = self.schema(true).await?;
         // sqlx names a connection's statements by counting. Where two connections share a backend,
-        // or one changes its own, this fails as a handler's would, which might run another's.
+        // or one changes its own, a statement is missing, is there twice, or is the other's. In
+        // this order that shows whether a pooler reuses its last backend or takes them in turn.
         let mut pair = [self.open().await?, self.open().await?];
-        for turn in [0, 1, 0, 1] {
+        for turn in [0, 0, 1, 1, 0, 1] {
             let probe = async {
                 let mut tx = pair[turn].begin().await?;
-                sqlx::query("SELECT 1 AS limbo_verify_probe")
-                    .execute(&mut *tx)
-                    .await?;
-                tx.commit().await
+                let query = [
+                    "SELECT false AS limbo_verify",
+                    "SELECT true AS limbo_verify",
+                ][turn];
+                let is_second: bool = sqlx::query_scalar(query).fetch_one(&mut *tx).await?;
+                tx.commit().await?;
+                Ok(is_second == (turn == 1))
             };
-            probe
-                .await
-                .map_err(failure)
-                .map_err(|error| match error.sqlstate() {
-                    Some("42P05" | "26000") => Error::Setup(
-                        "a pooler in transaction mode, such as PgBouncer, mixes up the prepared \
+            let is_its_own = match probe.await.map_err(failure) {
+                Err(error) if matches!(error.sqlstate(), Some("42P05" | "26000")) => false,
+                result => result?,
+            };
+            if !is_its_own {
+                return Err(Error::Setup(
+                    "a pooler in transaction mode, such as PgBouncer, mixes up the prepared \
                      statements of handlers' transactions: add `statement-cache-capacity=0` to the \
                      URL, or use session mode"
-                            .into(),
-                    ),
-                    _ => error,
-                })?;
+                        .into(),
+                ));
+            }
         }
         Ok(format!("{schema}."))
     }
