@@ -99,7 +99,7 @@ impl<D: Transactions, S> SqlStore<D, S> {
                     "once_in_tx has committed before, and is skipped"
                 );
             }
-            D::commit(tx, None)
+            run.wait_for(D::commit(tx, None))
                 .await
                 .map_err(|error| blame(error, &run))?;
             turn.has_committed = true;
@@ -234,7 +234,7 @@ impl<D: Transactions> Transactional for SqlStore<D> {
                 self.endpoint().finish(),
                 self.effect(event.event_key(), ticket.replay).0,
             );
-            match D::commit(tx, Some(finish)).await {
+            match run.wait_for(D::commit(tx, Some(finish))).await {
                 Ok(()) => Ok(Attempted::Committed),
                 Err(CommitError::Superseded) => Ok(Attempted::Interrupted),
                 Err(error) => Err(blame(error, run)),

@@ -26,6 +26,8 @@ pub(super) struct Batch {
     began: Option<Instant>,
     /// Numbers the savepoints, so that one can never be taken for another.
     handlers: u64,
+    /// The number of the first in this transaction.
+    first: u64,
     /// Ends the last handler's savepoint. It is sent ahead of the next statement.
     pending: String,
     /// The handlers whose work is in the transaction.
@@ -52,7 +54,8 @@ impl Batch {
             .map(drop)
             .map_err(Error::from);
         self.session = result.is_ok().then_some(session);
-        let is_shared = waiting.len() > 1;
+        // One that failed is not waiting, but may have ended the transaction.
+        let is_shared = self.handlers > self.first;
         if result.is_err() && is_shared {
             self.alone = 1024;
         }
@@ -117,7 +120,7 @@ impl Transactions for Sqlite {
                     .await
                     .map_err(locked)??,
             );
-            batch.began = Some(Instant::now());
+            (batch.began, batch.first) = (Some(Instant::now()), batch.handlers + 1);
         }
         batch.handlers += 1;
         let name = format!("event_{}", batch.handlers);

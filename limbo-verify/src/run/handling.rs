@@ -49,7 +49,7 @@ impl Handling {
         self.notes().transactions.retain(|other| **other != *store);
     }
 
-    /// Awaits a connection. A worker does not count the time against the handler's limit.
+    /// Awaits a connection or a commit. A worker does not count the time against the handler's limit.
     pub async fn wait_for<T>(&self, connection: impl Future<Output = T>) -> T {
         struct Waiting<'a>(&'a Handling);
         impl Drop for Waiting<'_> {
