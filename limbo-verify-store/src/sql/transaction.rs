@@ -89,6 +89,15 @@ impl<D: Transactions, S> SqlStore<D, S> {
                 sql.after(millis(retention)),
             );
             let (mut tx, is_new) = store.begin(&run, Some(record)).await?;
+            // A record can be visible although its commit never reached a synchronous standby. After
+            // a write, our own commit waits for the standby before we vouch for a repeat.
+            let vouch = (!is_new).then(|| {
+                format!(
+                    "UPDATE {}limbo_verify_effects SET expires_at = expires_at WHERE key = {key}
+                     RETURNING 1",
+                    turn.tables.qualifier
+                )
+            });
             if is_new {
                 handler(event, &mut tx).await.map_err(TxError::Handler)?;
             } else {
@@ -99,7 +108,7 @@ impl<D: Transactions, S> SqlStore<D, S> {
                     "once_in_tx has committed before, and is skipped"
                 );
             }
-            run.wait_for(D::commit(tx, None))
+            run.wait_for(D::commit(tx, vouch))
                 .await
                 .map_err(|error| blame(error, &run))?;
             turn.has_committed = true;
