@@ -22,25 +22,17 @@ impl File {
         }
     }
 
-    /// Fails unless the path still names the same file.
-    pub(super) fn check_database(&self) -> Result<(), Error> {
-        self.same(identity(&self.path) == self.database)
-    }
-
-    /// The same for its log too, which cannot rightly change while a connection is open.
+    /// Fails unless the path still names the same file, and the same log, which cannot rightly
+    /// change while a connection is open.
     pub(super) fn check(&self) -> Result<(), Error> {
-        self.check_database()?;
-        self.same(self.log.is_none() || identity(&format!("{}-wal", self.path)) == self.log)
-    }
-
-    fn same(&self, is_same: bool) -> Result<(), Error> {
-        let gone = || {
-            format!(
-                "{:?} was deleted or replaced while it was in use: restart",
-                self.path
-            )
-        };
-        is_same.then_some(()).ok_or_else(|| Error::database(gone()))
+        let path = &self.path;
+        let has_its_log = self.log.is_none() || identity(&format!("{path}-wal")) == self.log;
+        if identity(path) == self.database && has_its_log {
+            return Ok(());
+        }
+        Err(Error::database(format!(
+            "{path:?} was deleted or replaced while it was in use: restart"
+        )))
     }
 
     /// Keeps a new, empty file to its owner. SQLite gives later side files the same mode.

@@ -84,7 +84,8 @@ impl SqliteStore {
 #[derive(Debug)]
 pub struct Sqlite {
     pool: SqlitePool,
-    file: OnceCell<File>,
+    /// The first connection stays open, so that SQLite never has cause to replace the file's log.
+    file: OnceCell<(File, Mutex<Session>)>,
     turns: Arc<Mutex<Turns>>,
     /// SQLite has one writer at a time, so one connection serves every handler's transaction.
     batch: Arc<Mutex<Batch>>,
@@ -111,26 +112,29 @@ impl Sqlite {
                 session.file.make_private()?;
             }
             migrate(&mut session, may_create).await?;
-            Ok::<_, Fault>(session.file.clone())
+            session.file.check()?;
+            Ok::<_, Fault>((File::at(session.file.path.clone()), Mutex::new(session)))
         };
         let locked = |_| Error::database(format!("the file stayed locked for {PATIENCE:?}"));
         let settle = async {
-            Ok(tokio::time::timeout(PATIENCE, settle)
-                .await
-                .map_err(locked)??)
+            Ok::<_, Error>(
+                tokio::time::timeout(PATIENCE, settle)
+                    .await
+                    .map_err(locked)??,
+            )
         };
-        self.file.get_or_try_init(|| settle).await
+        Ok(&self.file.get_or_try_init(|| settle).await?.0)
     }
 
     /// A connection to the file that was there at the start, or none.
     async fn session(&self) -> Result<Session, Fault> {
         let file = self.file(true).await?;
-        file.check_database()?;
+        file.check()?;
         let options = (*self.pool.connect_options())
             .clone()
             .create_if_missing(false);
         let mut session = Session::open(self, options.filename(&file.path)).await?;
-        file.check_database()?;
+        file.check()?;
         check_format(
             SqliteStore::MIGRATIONS,
             format(&mut session, Mode::Read).await?,
