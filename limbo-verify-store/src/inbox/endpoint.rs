@@ -103,15 +103,16 @@ impl Endpoint {
         Some(self.keep_bodies.load(Relaxed)).filter(|millis| *millis >= 0)
     }
 
-    /// A statement that notes how long this handle keeps the bodies of `provider`.
+    /// Statements that note how long this handle keeps the bodies of `provider`.
     pub(super) fn note_keeping(&self, provider: &str) -> String {
+        let kept = self.keeps_bodies();
         format!(
-            "INSERT INTO limbo_verify_sources (endpoint, provider, keep_bodies) VALUES ({}, {}, {})
-             ON CONFLICT (endpoint, provider) DO UPDATE SET keep_bodies = excluded.keep_bodies;",
-            self.quoted,
-            self.sql.text(provider),
-            self.keeps_bodies()
-                .map_or("NULL".into(), |millis| millis.to_string()),
+            "{} UPDATE limbo_verify_sources SET keep_bodies = {}
+             WHERE {} AND coalesce(keep_bodies, -1) <> {};",
+            self.note_source(provider),
+            kept.map_or("NULL".into(), |millis| millis.to_string()),
+            self.is_source(provider),
+            kept.unwrap_or(-1),
         )
     }
 
@@ -146,17 +147,32 @@ impl Endpoint {
         }
     }
 
-    /// A statement that notes `provider` as a source, with the time of an arrival if there was one.
-    pub(super) fn note_source(&self, provider: &str, time: &str) -> String {
+    /// A statement that notes `provider` as a source. A conflict would wait for a locked row.
+    pub(super) fn note_source(&self, provider: &str) -> String {
         format!(
-            "INSERT INTO limbo_verify_sources AS source (endpoint, provider, last_received_at)
-             VALUES ({}, {}, {time}) ON CONFLICT (endpoint, provider) DO UPDATE
-             SET last_received_at = excluded.last_received_at
-             WHERE source.last_received_at < excluded.last_received_at
-                OR (source.last_received_at IS NULL AND excluded.last_received_at IS NOT NULL);",
+            "INSERT INTO limbo_verify_sources (endpoint, provider) SELECT {}, {}
+             WHERE NOT EXISTS (SELECT 1 FROM limbo_verify_sources WHERE {}) ON CONFLICT DO NOTHING;",
             self.quoted,
             self.sql.text(provider),
+            self.is_source(provider),
         )
+    }
+
+    /// The same, with the time of an arrival, for which no delivery is worth holding up.
+    pub(super) fn note_arrival(&self, provider: &str) -> String {
+        let (now, is_source) = (self.sql.now(), self.is_source(provider));
+        format!(
+            "{} UPDATE limbo_verify_sources SET last_received_at = {now}
+             WHERE {is_source} AND (last_received_at >= {now}) IS NOT TRUE
+               AND EXISTS (SELECT 1 FROM limbo_verify_sources WHERE {is_source}{});",
+            self.note_source(provider),
+            self.sql.unless_locked(),
+        )
+    }
+
+    fn is_source(&self, provider: &str) -> String {
+        let provider = self.sql.text(provider);
+        format!("endpoint = {} AND provider = {provider}", self.quoted)
     }
 
     pub(super) fn is_noted(&self, queue: i64) -> bool {

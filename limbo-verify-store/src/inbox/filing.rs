@@ -108,7 +108,7 @@ pub(super) async fn file(
 
     let events = events.iter().filter(|event| filed.contains(&event.0));
     let changes = events.filter_map(|(_, id, part)| Some((id.as_str(), part.as_ref()?)));
-    let source = endpoint.note_source(provider, "NULL");
+    let source = endpoint.note_source(provider);
     records::add_and_commit(connection, sql, changes.collect(), source).await?;
     Ok(Some(highest).filter(|_| !filed.is_empty() || matches!(which, Unfiled::Parked(_))))
 }

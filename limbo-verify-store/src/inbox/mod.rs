@@ -199,12 +199,12 @@ impl SqlInbox {
     ///
     /// However often it is called, the database is asked at most once a second.
     pub async fn is_healthy(&self) -> bool {
-        let (link, name) = (Arc::clone(&self.0.upkeep), &self.endpoint().quoted);
+        let (link, sql) = (Arc::clone(&self.0.upkeep), self.endpoint().sql);
         let probe = move || {
-            let write = format!(
-                "UPDATE limbo_verify_inbox SET version = 0 WHERE number < 0;
-                 UPDATE limbo_verify_sources SET last_received_at = last_received_at WHERE endpoint = {name}"
-            );
+            // Each waits for a lock on its table, and for none on a row.
+            let writes = ["ids", "inbox", "effects", "records", "sources", "leases"]
+                .map(|table| format!("DELETE FROM limbo_verify_{table} WHERE false;"));
+            let write = writes.concat() + sql.await_standby();
             async move {
                 let mut link = link.lock().await;
                 link.call_within(ADMIN, &write, |c, sql| c.commit(sql.clone()).boxed())
@@ -314,7 +314,7 @@ impl Inbox for SqlInbox {
         // A receiver finishes nothing, so its default must not replace a worker's setting.
         let source = match endpoint.keeps_bodies() {
             Some(_) => endpoint.note_keeping(provider),
-            None => endpoint.note_source(provider, "NULL"),
+            None => endpoint.note_source(provider),
         };
         Ok(self
             .commit(source + endpoint.sql.for_postgres(SKIP_USED_NUMBERS))

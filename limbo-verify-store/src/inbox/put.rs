@@ -93,14 +93,12 @@ async fn put(
     last.extend(
         to_note
             .iter()
-            .map(|(_, provider)| endpoint.note_source(provider, sql.now())),
+            .map(|(_, provider)| endpoint.note_arrival(provider)),
     );
     last.extend(queues.keys().map(|&queue| endpoint.announcement(queue)));
     if queues.is_empty() {
-        // A row can be visible although its commit never reached a synchronous standby. This is a
-        // write, so our own commit waits for the standby before we vouch for a duplicate.
-        last +=
-            sql.for_postgres("DO $$ BEGIN PERFORM FROM limbo_verify_format FOR KEY SHARE; END $$;");
+        // A duplicate's row can be visible although its commit never reached the standby.
+        last += sql.await_standby();
     }
     let changes = stored().filter_map(|put| Some((&*put.event.id, put.record.as_ref()?)));
     records::add_and_commit(connection, sql, changes.collect(), last).await?;

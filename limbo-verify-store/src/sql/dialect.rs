@@ -197,6 +197,11 @@ impl Dialect {
         self.pick(String::new(), format!("NOTIFY limbo_verify, '{words}';"))
     }
 
+    /// A write that changes nothing, and so makes the commit wait for any synchronous standby.
+    pub(crate) fn await_standby(self) -> &'static str {
+        self.for_postgres("DO $$ BEGIN PERFORM FROM limbo_verify_format FOR KEY SHARE; END $$;")
+    }
+
     /// Statements that only PostgreSQL needs.
     pub(crate) fn for_postgres(self, sql: &'static str) -> &'static str {
         self.pick("", sql)
