@@ -94,7 +94,14 @@ impl Loop {
             slots.cancel.cancel();
             sleep(FINAL_WRITES).await;
         };
-        select(pin!(self.serve::<P>()), pin!(give_up)).await;
+        let serve = async {
+            while (AssertUnwindSafe(self.serve::<P>()).catch_unwind().await).is_err() {
+                tracing::error!(provider = P::NAME, "the worker panicked, and starts again");
+                slots.drain.set_unanswered(true);
+                sleep(PAUSE).await;
+            }
+        };
+        select(pin!(serve), pin!(give_up)).await;
         if !slots.state().holding.is_empty() {
             tracing::error!(
                 provider = P::NAME,
@@ -183,7 +190,9 @@ impl Loop {
             state.holding.give_back();
             self.poll_at = now;
         }
-        let (wanted, with_replays) = match is_stopping {
+        // What a slow take brought cannot start before a renewal, which another take would outlast.
+        let must_renew = state.lease_end <= now && state.holding.startable() > 0;
+        let (wanted, with_replays) = match is_stopping || must_renew {
             true => (0, 0),
             false => state.holding.wanted(now),
         };
