@@ -66,6 +66,20 @@ impl Db {
         db.with_activity().await
     }
 
+    /// A whole new database beside this schema, to count its backends or change its defaults. A
+    /// file is one already.
+    pub(crate) async fn apart(self) -> Self {
+        let Some((server, _)) = self.url.split_once("/postgres?") else {
+            return self;
+        };
+        let name = format!("test_{}", fastrand::u64(..));
+        self.execute(&format!("CREATE DATABASE {name}")).await;
+        let url = format!("{server}/{name}?sslmode=disable");
+        let pool = sqlx::PgPool::connect(&url).await.unwrap();
+        let db = Self::new(url, Pool::Postgres(pool), self.dir);
+        db.with_activity().await
+    }
+
     pub(crate) async fn redis() -> Self {
         Self::redis_at(&variable("TEST_REDIS_URL"))
     }

@@ -6,20 +6,22 @@
 /// Makes a module of tests from each `async fn(Db)`, one test for each backend.
 macro_rules! on {
     (sql: $($test:ident),+ $(,)?) => { $(on!(@module $test: postgres);)+ };
+    (postgres: $($test:ident),+ $(,)?) => { $(mod $test { on!(@server $test: postgres); })+ };
     (all: $($test:ident),+ $(,)?) => { $(on!(@module $test: postgres redis);)+ };
     (@module $test:ident: $($server:ident)+) => {
         mod $test {
             #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             async fn sqlite() {
-                super::$test(crate::db::Db::sqlite().await).await;
+                crate::in_time(async { super::$test(crate::db::Db::sqlite().await).await }).await;
             }
-            $(
-                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-                #[ignore = "needs a server: run scripts/test"]
-                async fn $server() {
-                    super::$test(crate::db::Db::$server().await).await;
-                }
-            )+
+            $(on!(@server $test: $server);)+
+        }
+    };
+    (@server $test:ident: $server:ident) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        #[ignore = "needs a server: run scripts/test"]
+        async fn $server() {
+            crate::in_time(async { super::$test(crate::db::Db::$server().await).await }).await;
         }
     };
 }
@@ -30,6 +32,8 @@ mod db;
 mod events;
 #[cfg(unix)]
 mod example;
+#[cfg(target_os = "linux")]
+mod faults;
 #[cfg(unix)]
 mod fleet;
 mod inbox;
@@ -50,4 +54,11 @@ mod worker;
 
 fn full_size() -> bool {
     std::env::var_os("FULL_SIZE").is_some()
+}
+
+/// Fails a test that would otherwise wait for ever.
+async fn in_time(test: impl Future<Output = ()>) {
+    let limit = std::time::Duration::from_secs(if full_size() { 1800 } else { 300 });
+    let test = tokio::time::timeout(limit, Box::pin(test));
+    test.await.expect("the test did not end");
 }
