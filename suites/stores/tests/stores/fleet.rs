@@ -97,24 +97,15 @@ impl<P: Vendor> Balancer<P> {
     }
 
     pub(crate) async fn send(&self, sample: &Sample<P>) -> Attempt {
-        loop {
-            let up: Vec<_> = self
-                .senders
-                .lock()
-                .unwrap()
-                .iter()
-                .flatten()
-                .cloned()
-                .collect();
-            match up.len() {
-                0 => tokio::time::sleep(ms(5)).await,
-                count => {
-                    return up[self.turn.fetch_add(1, SeqCst) % count]
-                        .send(sample)
-                        .await;
-                }
+        for _ in 0..24_000 {
+            let places = self.senders.lock().unwrap().clone();
+            let up: Vec<_> = places.into_iter().flatten().collect();
+            match self.turn.fetch_add(1, SeqCst).checked_rem(up.len()) {
+                Some(place) => return up[place].send(sample).await,
+                None => tokio::time::sleep(ms(5)).await,
             }
         }
+        panic!("no process came up");
     }
 
     /// Retries until a 2xx, and gives the number of attempts.

@@ -18,6 +18,7 @@ use crate::full_size;
 on!(all: two_receivers_handle_each_event_once, a_claim_ends_with_the_lease_of_a_killed_process);
 on!(sql:
     kill_9_loses_nothing_that_the_inbox_acknowledged,
+    kill_9_leaves_each_in_tx_exactly_once,
     kill_9_leaves_each_transaction_exactly_once,
     an_event_that_kills_its_worker_is_parked_alone,
 );
@@ -75,8 +76,8 @@ async fn a_claim_ends_with_the_lease_of_a_killed_process(db: Db) {
     assert_eq!(logged(&db, "handled"), ["slow"]);
 }
 
-/// Kills one of two processes at random moments under load. Gives the ids that got a 2xx, and the
-/// processes that are left running.
+/// Kills one of two processes under load: at random moments, and then between a handler's write
+/// and its commit. Gives the ids that got a 2xx, and the processes that are left running.
 async fn under_fire(db: &Db, mode: &str) -> (Vec<String>, Vec<Process>) {
     let kills = if full_size() { 100 } else { 6 };
     let (balancer, over) = (Balancer::new(2), AtomicBool::new(false));
@@ -99,6 +100,18 @@ async fn under_fire(db: &Db, mode: &str) -> (Vec<String>, Vec<Process>) {
             processes[place].child.kill().await.unwrap();
             processes[place] = start(place).await;
         }
+        let stuck = sample("stuck");
+        tokio::join!(balancer.deliver(&stuck), async {
+            until("a handler is stuck", async || {
+                !logged(db, "stuck").is_empty()
+            })
+            .await;
+            let pid = logged(db, "stuck").remove(0);
+            let place = processes.iter().position(|p| p.pid() == pid).unwrap();
+            balancer.set(place, None);
+            processes[place].child.kill().await.unwrap();
+            processes[place] = start(place).await;
+        });
         over.store(true, SeqCst);
         processes
     };
@@ -118,13 +131,22 @@ async fn under_fire(db: &Db, mode: &str) -> (Vec<String>, Vec<Process>) {
         acknowledged
     });
     let (processes, acknowledged) = tokio::join!(killer, join_all(load));
-    let acknowledged = acknowledged.concat();
+    let mut acknowledged = acknowledged.concat();
+    acknowledged.push("stuck".into());
     println!("{kills} kills, {} acknowledged", acknowledged.len());
     (acknowledged, processes)
 }
 
 async fn kill_9_loses_nothing_that_the_inbox_acknowledged(db: Db) {
-    let (acknowledged, _running) = under_fire(&db, "inbox").await;
+    worker_under_fire(db, "inbox").await;
+}
+
+async fn kill_9_leaves_each_in_tx_exactly_once(db: Db) {
+    worker_under_fire(db, "in_tx").await;
+}
+
+async fn worker_under_fire(db: Db, mode: &str) {
+    let (acknowledged, _running) = under_fire(&db, mode).await;
     settled(&db.inbox().await).await;
     assert_once_each(&acknowledged, &db.effects().await);
     let retried = db.count("limbo_verify_inbox WHERE attempts > 1").await;
