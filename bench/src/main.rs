@@ -72,15 +72,15 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Runtime::new().unwrap().block_on(work)
 }
 
-/// At INFO, as a service runs. graphile_worker is spared its spans and its two lines a job.
+/// Every side's lines are formatted, at INFO as in a service. Only warnings are shown.
 fn install_subscriber() {
     let level = process::setting("LOG", LevelFilter::INFO);
     if level != LevelFilter::OFF {
         let targets = Targets::new()
             .with_default(level)
-            .with_target("graphile_worker", LevelFilter::WARN)
             .with_target("sqlx", LevelFilter::ERROR);
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        let output = std::io::stderr.with_max_level(LevelFilter::WARN.into_level().unwrap());
+        let lines = tracing_subscriber::fmt::layer().with_writer(output);
         tracing_subscriber::registry()
             .with(targets)
             .with(lines)
