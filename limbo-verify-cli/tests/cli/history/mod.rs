@@ -1,24 +1,19 @@
 //! The `inbox` command on a service's history, in both databases.
 
+mod db;
+
 use std::io::{BufRead, BufReader};
-use std::process::Command;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use limbo_verify::inbox::Verdict;
 use limbo_verify::receiver::{Inbox, Put};
-use limbo_verify::{Labyrinthe, RawEvent};
 use limbo_verify_sender::Sample;
 use limbo_verify_store::SqlInbox;
-use limbo_verify_store::sqlx::{self, AssertSqlSafe, PgPool, SqlitePool};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::harness::{Ran, Run, cli, closed_pipe};
-
-const HOUR: Duration = Duration::from_secs(3600);
-const PHONE: &str = "+22370000001";
+use self::db::{Db, HOUR, PHONE, assert_says, column, event, message, put, work};
+use crate::harness::{Run, closed_pipe};
 
 macro_rules! on_both {
     ($($test:ident),+ $(,)?) => {$(
@@ -48,136 +43,6 @@ on_both!(
 );
 #[cfg(target_os = "linux")]
 on_both!(a_terminal_gets_tables_and_no_stored_control_code);
-
-struct Db {
-    url: String,
-    folder: TempDir,
-}
-
-impl Db {
-    fn sqlite() -> Self {
-        let folder = TempDir::new().unwrap();
-        let url = format!("sqlite:{}", folder.path().join("inbox.db").display());
-        Self { url, folder }
-    }
-
-    async fn postgres() -> Self {
-        let (url, schema) = (
-            std::env::var("TEST_POSTGRES_URL").unwrap(),
-            fastrand::u64(..),
-        );
-        let create = sqlx::raw_sql(AssertSqlSafe(format!("CREATE SCHEMA test_{schema}")));
-        create
-            .execute(&PgPool::connect(&url).await.unwrap())
-            .await
-            .unwrap();
-        let url = format!("{url}&options[search_path]=test_{schema}");
-        Self {
-            url,
-            ..Self::sqlite()
-        }
-    }
-
-    fn kind(&self) -> &str {
-        self.url.split_once(':').unwrap().0.trim_end_matches("ql")
-    }
-
-    async fn execute(&self, sql: &str) -> sqlx::Result<()> {
-        let sql = sqlx::raw_sql(AssertSqlSafe(sql));
-        match self.kind() {
-            "sqlite" => {
-                let pool = SqlitePool::connect(&format!("{}?mode=rwc", self.url)).await?;
-                sql.execute(&pool).await.map(drop)
-            }
-            _ => sql
-                .execute(&PgPool::connect(&self.url).await?)
-                .await
-                .map(drop),
-        }
-    }
-
-    async fn inbox(&self) -> SqlInbox {
-        SqlInbox::connect(&self.url, "label").await.unwrap()
-    }
-
-    /// Events 1 to 4: two that are done, about one message, then one parked and one waiting.
-    async fn with_history(&self) -> SqlInbox {
-        let inbox = self.inbox().await;
-        put(&inbox, message("sent", "m1", PHONE)).await;
-        put(&inbox, message("again", "m1", "100%_'")).await;
-        put(&inbox, message("park", "m2", PHONE)).await;
-        work(&inbox).await;
-        let mut waiting = event(Sample::new("balance.low"), "waits");
-        waiting.tenant = Some("acme".into());
-        put(&inbox, waiting).await;
-        inbox
-    }
-
-    fn command(&self, words: &str) -> Command {
-        let mut command = cli(&format!("inbox --name label {words}"));
-        command.env("LIMBO_VERIFY_STORE", &self.url);
-        command
-    }
-
-    fn run(&self, words: &str) -> Ran {
-        self.command(words).run()
-    }
-
-    #[track_caller]
-    fn numbers(&self, words: &str) -> Vec<Value> {
-        column(&self.run(words).lines(0), "number")
-    }
-}
-
-fn column(lines: &[Value], field: &str) -> Vec<Value> {
-    lines.iter().map(|line| line[field].clone()).collect()
-}
-
-fn event(sample: Sample<Labyrinthe>, id: &str) -> RawEvent {
-    RawEvent::from(&sample.with_id(id).unwrap().event().unwrap())
-}
-
-fn message(id: &str, message: &str, recipient: &str) -> RawEvent {
-    let sample = Sample::new("message.status_changed").set("data.message_id", message);
-    event(
-        sample.unwrap().set("data.recipient", recipient).unwrap(),
-        id,
-    )
-}
-
-async fn put(inbox: &SqlInbox, event: RawEvent) -> Put {
-    inbox.put(&event, HOUR).await.unwrap()
-}
-
-/// Finishes what waits, but parks ids that begin with `park`. Gives each id with its replay count.
-async fn work(inbox: &SqlInbox) -> Vec<(String, u32)> {
-    let (tell, runs) = std::sync::mpsc::channel();
-    let worker = inbox.worker::<Labyrinthe>().start(move |event| {
-        let verdict = match event.id.starts_with("park") {
-            true => Verdict::GiveUp(format!("cannot place {}", event.id)),
-            false => Verdict::Done,
-        };
-        std::future::ready(
-            tell.send((event.id.clone(), event.replay()))
-                .map(|()| verdict),
-        )
-    });
-    let worker = worker.await.unwrap();
-    let idle = tokio::time::timeout(Duration::from_secs(120), inbox.idle());
-    idle.await.unwrap().unwrap();
-    worker.drain().await;
-    let mut runs: Vec<_> = runs.try_iter().collect();
-    runs.sort();
-    runs
-}
-
-#[track_caller]
-fn assert_says(ran: &Ran, status: i32, words: &str) {
-    assert!(
-        ran.status == Some(status) && ran.stderr.contains(words),
-        "{ran:?}"
-    );
-}
 
 async fn each_filter_finds_its_events(db: Db) {
     db.with_history().await;
