@@ -61,14 +61,14 @@ async fn only_number(inbox: &SqlInbox) -> u64 {
 }
 
 async fn a_dropped_event_stays_a_duplicate(db: Db) {
-    let inbox = db.inbox().await;
-    put(&inbox, "a").await;
+    let (inbox, event) = (db.inbox().await, raw("a"));
+    inbox.put(&event, HOUR).await.unwrap();
     let number = only_number(&inbox).await;
     assert!(inbox.drop_event(number).await.unwrap());
     assert!(!inbox.drop_event(number).await.unwrap());
     assert!(!inbox.requeue(number).await.unwrap());
     let (entry, body) = inbox.show(number).await.unwrap().unwrap();
-    assert_eq!((entry.state, body), (State::Dropped, raw("a").body));
+    assert_eq!((entry.state, body), (State::Dropped, event.body));
     assert_eq!(put(&inbox, "a").await, Put::Duplicate);
 }
 
