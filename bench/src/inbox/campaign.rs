@@ -27,13 +27,28 @@ impl Campaign {
     /// Three statuses for each message, shuffled.
     pub fn of(events: usize) -> Self {
         assert!(events.is_multiple_of(STATUSES.len()));
-        let messages = Vec::from_iter((0..events / STATUSES.len()).map(|_| new_message()));
-        Self::about(events, |place| &messages[place / STATUSES.len()])
+        Self::of_records(events / STATUSES.len(), STATUSES.len())
     }
 
     /// Events that are all about one message.
     pub fn of_one_record(events: usize, message: &str) -> Self {
         Self::about(events, |_| message)
+    }
+
+    /// `records` messages, each with `events` events.
+    pub fn of_records(records: usize, events: usize) -> Self {
+        let messages = Vec::from_iter((0..records).map(|_| new_message()));
+        Self::about(records * events, |place| &messages[place / events])
+    }
+
+    /// A campaign for each message.
+    pub fn by_record(&self) -> Vec<Self> {
+        let mut all = self.deliveries.to_vec();
+        all.sort_by(|a, b| a.message.cmp(&b.message));
+        let records = all.chunk_by(|a, b| a.message == b.message);
+        Vec::from_iter(records.map(|record| Self {
+            deliveries: record.into(),
+        }))
     }
 
     fn about<'a>(events: usize, message: impl Fn(usize) -> &'a str) -> Self {

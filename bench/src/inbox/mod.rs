@@ -157,11 +157,24 @@ impl<'a> Trial<'a> {
 
     /// Events a second, from the first delivery to the last event's end.
     pub async fn accept_and_drain(self) -> f64 {
+        self.accept_and_drain_in(std::slice::from_ref(&self.campaign))
+            .await
+    }
+
+    /// The same, where each part of the campaign is delivered once the one before is handled.
+    async fn accept_and_drain_in(&self, parts: &[Campaign]) -> f64 {
         let tally = Tally::of(self.campaign.len());
         let service = self.open(&tally).await;
         service.start(Role::Both).await;
         let began = Instant::now();
-        deliver(&service, &self.campaign, CALLERS).await;
+        let mut delivered = 0;
+        for part in parts {
+            tokio::time::timeout(PATIENCE, tally.reaches(delivered))
+                .await
+                .unwrap();
+            deliver(&service, part, CALLERS).await;
+            delivered += part.len();
+        }
         finished(&*service, self.database, &tally).await;
         let rate = per_second(self.campaign.len(), began);
         self.end(&*service, &tally).await;

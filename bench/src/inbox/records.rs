@@ -1,11 +1,11 @@
 //! That a long record slows neither the others nor itself.
 
-use super::campaign::{Campaign, new_message};
+use super::campaign::Campaign;
 use super::work::{STUCK, Work};
 use super::{Side, Trial};
 use crate::databases::{Database, Engine};
 use crate::report::Report;
-use crate::rounds::{Rounds, median};
+use crate::rounds::Rounds;
 
 pub async fn rows(report: &mut Report) {
     for engine in Engine::BOTH {
@@ -57,14 +57,12 @@ async fn long_record(report: &mut Report, engine: Engine) {
     if !report.wants(&name) {
         return;
     }
-    let found = Rounds::of(3, &[(1, 10_000), (5, 100)], async |&(records, events)| {
-        let (database, mut rates) = (Database::new(engine).await, Vec::new());
-        for _ in 0..records {
-            let record = Campaign::of_one_record(events, &new_message());
-            rates.push(trial(&database, record).await.accept_and_drain().await);
-        }
+    let found = Rounds::of(3, &[(1, 10_000), (20, 100)], async |&(records, events)| {
+        let database = Database::new(engine).await;
+        let trial = trial(&database, Campaign::of_records(records, events)).await;
+        let rate = trial.accept_and_drain_in(&trial.campaign.by_record()).await;
         database.remove().await;
-        median(rates)
+        rate
     })
     .await;
     report.at_most(

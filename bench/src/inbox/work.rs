@@ -109,6 +109,15 @@ impl Tally {
         }
     }
 
+    /// Waits until `events` have been handled.
+    pub async fn reaches(&self, events: usize) {
+        let mut last_at = self.0.last_at.subscribe();
+        last_at
+            .wait_for(|_| self.0.handled.load(SeqCst) >= events)
+            .await
+            .unwrap();
+    }
+
     pub fn runs(&self) -> usize {
         self.0
             .each

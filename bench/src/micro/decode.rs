@@ -4,9 +4,10 @@ use std::hint::black_box;
 
 use limbo_verify::{Labyrinthe, LimAi, Limbo, Refusal, Secret, labyrinthe, limai, limbo};
 use limbo_verify_sender::Sample;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::peer::{Case, Peered};
+use super::peer::{Case, LimboEvent, Peered, WithErrors};
 use super::verify::{hmac_alone, keyed};
 use crate::bodies::{grown, secret};
 use crate::report::Report;
@@ -19,7 +20,8 @@ pub fn rows(report: &mut Report) {
     vendor::<LimAi, _>(report, limai::verify);
 }
 
-fn row<P: Peered>(
+/// The peer decodes into `T`.
+fn row<P: Peered, T: DeserializeOwned>(
     report: &mut Report,
     name: &str,
     target: Option<f64>,
@@ -28,7 +30,7 @@ fn row<P: Peered>(
 ) {
     let work = format!("{} verify + decode, {name}: peer / ours", P::NAME);
     if report.wants(&work) {
-        let [ours, peer] = race([ours, &mut || case.peer_decode()]);
+        let [ours, peer] = race([ours, &mut || case.peer_decode::<T>()]);
         let detail = format!("{} B: {ours:.0} ns, peer {peer:.0}", case.body.len());
         match target {
             Some(target) => report.at_least(&work, peer / ours, target, &detail),
@@ -45,7 +47,7 @@ fn long_errors(report: &mut Report) {
     for (name, errors) in [("1 MiB `errors` text", text), ("1 MiB `errors` list", list)] {
         let sample = Case::<Limbo>::typical().set("data.delivery.errors", errors);
         let case = Case::<Limbo>::new(sample.unwrap().body());
-        row(report, name, Some(1.0), &case, &mut || case.decode());
+        row::<_, LimboEvent<WithErrors>>(report, name, Some(1.0), &case, &mut || case.decode());
     }
 }
 
@@ -55,8 +57,8 @@ fn vendor<P: Peered, T>(
 ) {
     let typical = Case::<P>::typical;
     let (case, secret) = (Case::<P>::new(typical().body()), secret());
-    row(report, "Verifier", None, &case, &mut || case.decode());
-    row(report, "function", None, &case, &mut || {
+    row::<P, P::Tagged>(report, "Verifier", None, &case, &mut || case.decode());
+    row::<P, P::Tagged>(report, "function", None, &case, &mut || {
         assert!(black_box(function(black_box(&case.body), &case.header, &secret)).is_ok());
     });
 
@@ -78,7 +80,7 @@ fn vendor<P: Peered, T>(
         ("1 MiB", bytes(grown(typical(), 1 << 20))),
     ] {
         let case = Case::<P>::new(body);
-        row(report, name, Some(1.0), &case, &mut || case.decode());
+        row::<P, P::Tagged>(report, name, Some(1.0), &case, &mut || case.decode());
     }
 
     // What no decoder on these libraries can beat: no header, no clock, and the type known.
@@ -87,7 +89,7 @@ fn vendor<P: Peered, T>(
         hmac_alone(&keyed, &case.body);
         case.parse::<P::Known>();
     };
-    let [least, peer] = race([&mut least, &mut || case.peer_decode()]);
+    let [least, peer] = race([&mut least, &mut || case.peer_decode::<P::Tagged>()]);
     let work = format!("{} limit: peer / (HMAC + one serde pass)", P::NAME);
     report.figure(&work, peer / least, &format!("{least:.0} ns"));
 }

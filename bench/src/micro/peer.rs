@@ -62,9 +62,9 @@ impl<P: Peered> Case<P> {
         webhook_verify::verify(P::PEER.0, &headers, body, &self.peer_secret, options).unwrap();
     }
 
-    pub fn peer_decode(&self) {
+    pub fn peer_decode<T: DeserializeOwned>(&self) {
         self.peer_verify();
-        self.parse::<P::Tagged>();
+        self.parse::<T>();
     }
 
     pub fn parse<T: DeserializeOwned>(&self) {
@@ -129,16 +129,25 @@ pub enum LimAiEvent<T> {
 
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "decoded to be timed")]
-pub struct DeliveryCreated {
+pub struct DeliveryCreated<D = limbo::Delivery> {
     id: String,
     created_at: Timestamp,
-    data: InDelivery,
+    data: InDelivery<D>,
 }
 
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "decoded to be timed")]
-struct InDelivery {
-    delivery: limbo::Delivery,
+struct InDelivery<D> {
+    delivery: D,
+}
+
+pub type WithErrors = DeliveryCreated<Errors>;
+
+/// A tagged enum cannot hold raw JSON, as our `Delivery` does. The short fields are left out.
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "decoded to be timed")]
+pub struct Errors {
+    errors: serde_json::Value,
 }
 
 #[derive(Deserialize)]

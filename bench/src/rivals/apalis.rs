@@ -1,10 +1,12 @@
 //! apalis-sqlite, with batches of 500 and an idempotency key, syncing every commit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use apalis::prelude::*;
 use apalis_sqlite::queries::push_tasks;
 use apalis_sqlite::{Config, SqlitePool, SqliteStorage, SqliteTask};
+use futures_util::stream::{Stream, poll_fn};
 use limbo_verify::receiver::async_trait;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
@@ -28,7 +30,7 @@ pub struct Apalis {
 impl Apalis {
     pub async fn open(url: &str, tuning: Tuning, work: Work, tally: Tally) -> Self {
         // With one connection its writers queue. With more they sleep on the lock, which is slower.
-        let pool = databases::sqlite(url, crate::process::setting("APOOL", 1)).await;
+        let pool = databases::sqlite(url, crate::process::setting("APALIS_POOL", 1)).await;
         // Its `setup` would also turn syncing off. These are the rest of that function's settings.
         let settings = "PRAGMA temp_store = MEMORY; PRAGMA cache_size = 64000;
                         PRAGMA journal_size_limit = 67108864";
@@ -37,6 +39,9 @@ impl Apalis {
             .await
             .unwrap();
         SqliteStorage::migrations().run(&pool).await.unwrap();
+        // Given this index, SQLite reads a batch of endings once for each job the worker ever ran.
+        let index = limbo_verify_store::sqlx::raw_sql("DROP INDEX IF EXISTS LIdx");
+        index.execute(&pool).await.unwrap();
         let app = App::new(Pool::Sqlite(pool.clone()), work, tally);
         Self {
             app,
@@ -53,6 +58,16 @@ impl Apalis {
             .idempotency_key(&job.id)
             .build()
     }
+}
+
+/// Its own interval does not ask to be woken again when it fires, which can stall a worker.
+fn ticks(period: Duration) -> impl Stream<Item = ()> + Unpin {
+    let mut interval = tokio::time::interval(period);
+    poll_fn(move |context| {
+        let tick = interval.poll_tick(context);
+        while interval.poll_tick(context).is_ready() {}
+        tick.map(|_| Some(()))
+    })
 }
 
 async fn handle(job: Job, app: Data<App>) -> Result<(), BoxDynError> {
@@ -72,7 +87,7 @@ impl Service for Apalis {
             .lock_tasks(false);
         let backend = SqliteStorage::<Job>::new(&self.pool)
             .with_config(config)
-            .poll_with_strategy(Strategy::new().interval(self.tuning.poll));
+            .poll_with_strategy(Strategy::new().stream(ticks(self.tuning.poll)));
         let worker = WorkerBuilder::new("bench")
             .backend(backend)
             .concurrency(HANDLERS)
