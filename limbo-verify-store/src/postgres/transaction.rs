@@ -18,6 +18,8 @@ use crate::sql::{CommitError, Transactions, failure};
 const REUSE: Duration = Duration::from_millis(5);
 /// How long a cancelled statement may keep its connection before that is closed.
 const ROLLBACK: Duration = Duration::from_secs(3600);
+/// How long a statement of ours may wait in a handler's transaction, whose own limit leaves it out.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 type Tx = Transaction<'static, sqlx::Postgres>;
 
@@ -139,7 +141,7 @@ impl Transactions for Postgres {
             held: Some((tx, permit)),
         };
         let gave_a_row = match first {
-            Some(first) => !script(&mut open, first).await.map_err(failure)?.is_empty(),
+            Some(first) => !open.run(first).await.map_err(failure)?.is_empty(),
             None => false,
         };
         Ok((open, gave_a_row))
@@ -154,7 +156,7 @@ impl Transactions for Postgres {
             "SAVEPOINT limbo_verify; RELEASE limbo_verify; {}{DURABLY} COMMIT; BEGIN",
             last.as_deref().unwrap_or_default()
         );
-        match script(&mut open, all).await {
+        match open.run(all).await {
             Ok(_) => {
                 open.held
                     .take()
@@ -175,6 +177,13 @@ impl Transactions for Postgres {
             }
             Err(error) => Err(CommitError::Failed(failure(error))),
         }
+    }
+}
+
+impl Open {
+    async fn run(&mut self, sql: String) -> sqlx::Result<Vec<sqlx::postgres::PgRow>> {
+        let rows = tokio::time::timeout(PATIENCE, script(self, sql)).await;
+        rows.map_err(std::io::Error::from)?
     }
 }
 
