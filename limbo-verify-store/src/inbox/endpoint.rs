@@ -59,7 +59,7 @@ impl Endpoint {
     }
 
     /// The number of the queue that holds this endpoint's events from `provider`.
-    pub(super) fn queue(&self, provider: &str) -> i64 {
+    pub(crate) fn queue(&self, provider: &str) -> i64 {
         short(&self.key(provider, None, ""))
     }
 

@@ -192,6 +192,12 @@ impl Dialect {
         self.pick(String::new(), lock)
     }
 
+    /// A statement that keeps a queue's leases as they are until the commit. Many can do so at once.
+    pub(crate) fn freeze_queue(self, queue: i64) -> String {
+        let lock = format!("SELECT WHERE pg_advisory_xact_lock_shared({queue}) IS NULL;");
+        self.pick(String::new(), lock)
+    }
+
     /// A statement that tells other processes of `words` at the commit, where that can be done.
     pub(crate) fn announce(self, words: impl Display) -> String {
         self.pick(String::new(), format!("NOTIFY limbo_verify, '{words}';"))

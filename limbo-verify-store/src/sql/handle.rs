@@ -103,6 +103,7 @@ impl<D: Transactions, S> SqlStore<D, S> {
         let request = IdRequest {
             action,
             key: event.digest(),
+            queue: self.endpoint().queue(key.provider),
             event,
             token: token.map(|token| token.get().cast_signed()),
             millis: millis(span).max(1),

@@ -1,6 +1,6 @@
 //! The four calls of a `Store`, as statements.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Write;
 
 use futures_util::future::BoxFuture;
@@ -24,6 +24,8 @@ pub(crate) struct IdRequest {
     pub(crate) action: Action,
     pub(crate) event: StoredKey,
     pub(crate) key: Digest,
+    /// Where an inbox of the same name would keep the event.
+    pub(crate) queue: i64,
     /// A done mark has none.
     pub(crate) token: Option<i64>,
     pub(crate) millis: i64,
@@ -106,6 +108,10 @@ fn changes(endpoint: &Endpoint, batch: &[IdRequest]) -> String {
             .filter(|r| r.action == action)
             .collect::<Vec<_>>()
     };
+
+    // A claim and a worker's take each look for the other, so one must be committed first.
+    let queues: BTreeSet<_> = all(Action::Claim).iter().map(|r| r.queue).collect();
+    script.extend(queues.into_iter().map(|queue| sql.freeze_queue(queue)));
 
     if let Some(given) = given(all(Action::Renew)) {
         let _ = write!(

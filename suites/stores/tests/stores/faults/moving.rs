@@ -1,8 +1,10 @@
 //! A service moves between the inbox and a store of the same name, with old workers still running.
 
+use futures_util::future::join_all;
 use limbo_verify::{Event, Labyrinthe};
 use limbo_verify_store::State;
 
+use super::ids;
 use super::service::{Runs, Service, Way};
 use crate::db::{Db, SqlStore};
 use crate::events::{HOUR, ms, put, settled, until};
@@ -10,6 +12,7 @@ use crate::events::{HOUR, ms, put, settled, until};
 on!(sql:
     an_event_that_a_store_finished_is_not_retried,
     an_event_never_runs_in_both_at_once,
+    a_claim_and_a_take_that_race_have_one_winner,
 );
 
 async fn an_event_that_a_store_finished_is_not_retried(db: Db) {
@@ -63,4 +66,28 @@ async fn an_event_never_runs_in_both_at_once(db: Db) {
     }
     settled(old.inbox()).await;
     assert_eq!(runs.begun(), ["slow1", "slow2"]);
+}
+
+async fn a_claim_and_a_take_that_race_have_one_winner(db: Db) {
+    let (old, runs) = (SqlStore::replica(&db).await, Runs::default());
+    let new = Service::patient(&SqlStore::replica(&db).await, &runs).await;
+    if !db.is_sqlite() {
+        // As on a slow disk, a claim is decided well before it is visible.
+        db.execute(
+            "CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN PERFORM pg_sleep(0.1); RETURN NULL; END';
+             CREATE TRIGGER pause AFTER INSERT ON limbo_verify_ids EXECUTE FUNCTION pause()",
+        )
+        .await;
+    }
+    let ids = ids("event", 5);
+    for id in &ids {
+        put(old.inbox(), id).await;
+        let (_, worker) = tokio::join!(new.insist("/store", id), old.work(Way::Plain, &runs));
+        settled(old.inbox()).await;
+        worker.drain().await;
+    }
+    let copies = join_all(ids.iter().map(|id| new.deliver("/store", id))).await;
+    assert_eq!(copies, [200; 5]);
+    assert_eq!(runs.begun(), ids);
 }
