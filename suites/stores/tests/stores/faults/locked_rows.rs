@@ -14,6 +14,7 @@ use crate::events::{HOUR, put, settled, until};
 
 on!(postgres:
     an_events_row_holds_up_no_other,
+    an_events_row_holds_up_no_others_transaction,
     an_ids_row_holds_up_no_other,
     a_records_row_holds_up_no_other,
     a_sources_row_holds_up_nothing,
@@ -27,15 +28,23 @@ async fn until_there_are(db: &Db, count: i64, rows: &str) {
 }
 
 async fn an_events_row_holds_up_no_other(db: Db) {
+    with_a_locked_event(db, Way::Plain).await;
+}
+
+async fn an_events_row_holds_up_no_others_transaction(db: Db) {
+    with_a_locked_event(db, Way::InTx).await;
+}
+
+async fn with_a_locked_event(db: Db, way: Way) {
     let (inbox, runs) = (db.inbox().await, Runs::default());
     let ids = ids("slow", 17);
     join_all(ids.iter().map(|id| put(&inbox, id))).await;
     for _ in 0..2 {
         let replica = SqlStore::replica(&db).await;
-        let worker = replica.try_work(Way::Plain, &runs, LEASE, HOUR);
+        let worker = replica.try_work(way, &runs, LEASE, HOUR);
         worker.await.unwrap();
     }
-    runs.reach(17).await;
+    until_there_are(&db, 17, "limbo_verify_leases, unnest(begun)").await;
 
     let lock = Lock::by(
         &db,

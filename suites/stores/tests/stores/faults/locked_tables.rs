@@ -81,10 +81,14 @@ pub(super) async fn under_load(db: &Db, fault: impl AsyncFnOnce(&Cell<usize>)) {
 async fn connections_stay_bounded_and_all_recovers(db: Db) {
     let db = db.apart().await;
     under_load(&db, async |_| {
-        // In the order that we write them, or taking the locks could deadlock.
-        let lock = Lock::tables(&db, &["ids", "inbox", "effects", "leases"]).await;
-        tokio::time::sleep(scaled(12, 300)).await;
-        lock.end().await;
+        let inbox = Lock::tables(&db, &["inbox"]).await;
+        tokio::time::sleep(scaled(4, 150)).await;
+        let rest = match db.is_sqlite() {
+            true => None,
+            false => Some(Lock::tables(&db, &["ids", "effects", "leases"]).await),
+        };
+        tokio::time::sleep(scaled(8, 150)).await;
+        join_all(rest.into_iter().chain([inbox]).map(Lock::end)).await;
     })
     .await;
 }
