@@ -97,36 +97,39 @@ async fn a_running_event_and_anothers_are_left_alone(db: Db) {
 
 #[tokio::test]
 async fn gauges_follow_the_depth_and_the_parked() {
-    let recorder = DebuggingRecorder::new();
-    // The runtime has one thread, so its tasks see this recorder too.
-    let _local = metrics::set_default_local_recorder(&recorder);
-    let reads = async |depth: f64, parked: f64| {
-        until("the gauges are right", async || {
-            let gauges = recorder.snapshotter().snapshot().into_vec();
-            [("depth", depth), ("parked", parked)]
-                .iter()
-                .all(|&(name, expected)| {
-                    let labels = [("endpoint", "billing"), ("provider", "labyrinthe")];
-                    let key =
-                        metrics::Key::from_parts(format!("limbo_verify_inbox_{name}"), &labels);
-                    let expected = DebugValue::Gauge(expected.into());
-                    gauges
-                        .iter()
-                        .any(|gauge| *gauge.0.key() == key && gauge.3 == expected)
-                })
-        })
-        .await;
-    };
-    let db = Db::sqlite().await;
-    let inbox = SqlInbox::connect(&db.url, "billing").await.unwrap();
-    inbox.put(&raw("a"), HOUR).await.unwrap();
-    inbox.prepare().await.unwrap();
-    reads(1.0, 0.0).await;
+    crate::in_time(async {
+        let recorder = DebuggingRecorder::new();
+        // The runtime has one thread, so its tasks see this recorder too.
+        let _local = metrics::set_default_local_recorder(&recorder);
+        let reads = async |depth: f64, parked: f64| {
+            until("the gauges are right", async || {
+                let gauges = recorder.snapshotter().snapshot().into_vec();
+                [("depth", depth), ("parked", parked)]
+                    .iter()
+                    .all(|&(name, expected)| {
+                        let labels = [("endpoint", "billing"), ("provider", "labyrinthe")];
+                        let key =
+                            metrics::Key::from_parts(format!("limbo_verify_inbox_{name}"), &labels);
+                        let expected = DebugValue::Gauge(expected.into());
+                        gauges
+                            .iter()
+                            .any(|gauge| *gauge.0.key() == key && gauge.3 == expected)
+                    })
+            })
+            .await;
+        };
+        let db = Db::sqlite().await;
+        let inbox = SqlInbox::connect(&db.url, "billing").await.unwrap();
+        inbox.put(&raw("a"), HOUR).await.unwrap();
+        inbox.prepare().await.unwrap();
+        reads(1.0, 0.0).await;
 
-    let give_up = async |_| Ok::<_, String>(Verdict::GiveUp("no".into()));
-    let _worker = inbox.worker::<Labyrinthe>().start(give_up).await.unwrap();
-    settled(&inbox).await;
-    reads(0.0, 1.0).await;
-    inbox.drop_event(only_number(&inbox).await).await.unwrap();
-    reads(0.0, 0.0).await;
+        let give_up = async |_| Ok::<_, String>(Verdict::GiveUp("no".into()));
+        let _worker = inbox.worker::<Labyrinthe>().start(give_up).await.unwrap();
+        settled(&inbox).await;
+        reads(0.0, 1.0).await;
+        inbox.drop_event(only_number(&inbox).await).await.unwrap();
+        reads(0.0, 0.0).await;
+    })
+    .await;
 }

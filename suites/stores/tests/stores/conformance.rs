@@ -31,15 +31,21 @@ async fn follows_the_model(db: Db) {
 
 #[tokio::test]
 async fn memory_conforms() {
-    let store = MemoryStore::new();
-    check(&store, &store.clone()).await;
+    crate::in_time(async {
+        let store = MemoryStore::new();
+        check(&store, &store.clone()).await;
+    })
+    .await;
 }
 
 /// Receivers reach this store without the `Store` trait.
 #[tokio::test]
 async fn memory_conforms_through_receivers() {
-    let store = MemoryStore::new();
-    check_receivers(&store, &store).await;
+    crate::in_time(async {
+        let store = MemoryStore::new();
+        check_receivers(&store, &store).await;
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -52,22 +58,28 @@ async fn memory_follows_the_model() {
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn postgres_conforms_over_tls_and_refuses_an_unknown_authority() {
-    let db = Db::postgres().await;
-    let url = db.url.replace("sslmode=disable", "sslmode=verify-full");
-    let refusal = AnyStore::connect(&url, &db.name).await.unwrap_err();
-    assert!(refusal.to_string().contains("UnknownIssuer"), "{refusal}");
+    crate::in_time(async {
+        let db = Db::postgres().await;
+        let url = db.url.replace("sslmode=disable", "sslmode=verify-full");
+        let refusal = AnyStore::connect(&url, &db.name).await.unwrap_err();
+        assert!(refusal.to_string().contains("UnknownIssuer"), "{refusal}");
 
-    let url = format!("{url}&sslrootcert={}", authority().display());
-    let over_tls = AnyStore::connect(&url, &db.name).await.unwrap();
-    check(&over_tls, &db.store().await).await;
+        let url = format!("{url}&sslrootcert={}", authority().display());
+        let over_tls = AnyStore::connect(&url, &db.name).await.unwrap();
+        check(&over_tls, &db.store().await).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn postgres_conforms_where_every_transaction_is_serializable() {
-    let mut db = Db::postgres().await;
-    db.url += "&options[default_transaction_isolation]=serializable";
-    conforms(db).await;
+    crate::in_time(async {
+        let mut db = Db::postgres().await;
+        db.url += "&options[default_transaction_isolation]=serializable";
+        conforms(db).await;
+    })
+    .await;
 }
 
 fn certificates() -> redis::TlsCertificates {
@@ -80,29 +92,35 @@ fn certificates() -> redis::TlsCertificates {
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn redis_conforms_over_tls_and_refuses_an_unknown_authority() {
-    let (db, url) = (Db::redis().await, variable("TEST_REDIS_TLS_URL"));
-    let refusal = AnyStore::connect(&url, &db.name).await.unwrap_err();
-    assert!(refusal.to_string().contains("UnknownIssuer"), "{refusal}");
+    crate::in_time(async {
+        let (db, url) = (Db::redis().await, variable("TEST_REDIS_TLS_URL"));
+        let refusal = AnyStore::connect(&url, &db.name).await.unwrap_err();
+        assert!(refusal.to_string().contains("UnknownIssuer"), "{refusal}");
 
-    let client = redis::Client::build_with_tls(url, certificates()).unwrap();
-    check(&RedisStore::new(client, &db.name), &db.store().await).await;
+        let client = redis::Client::build_with_tls(url, certificates()).unwrap();
+        check(&RedisStore::new(client, &db.name), &db.store().await).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_redis_cluster_conforms_and_follows_the_model() {
-    let (url, name) = (variable("TEST_REDIS_CLUSTER_URL"), "cluster");
-    let cluster = ClusterClient::builder([url]).certs(certificates());
-    let cluster = cluster.build().unwrap();
-    let store = RedisStore::cluster(cluster.clone(), name);
-    check(&store, &RedisStore::cluster(cluster.clone(), name)).await;
+    crate::in_time(async {
+        let (url, name) = (variable("TEST_REDIS_CLUSTER_URL"), "cluster");
+        let cluster = ClusterClient::builder([url]).certs(certificates());
+        let cluster = cluster.build().unwrap();
+        let store = RedisStore::cluster(cluster.clone(), name);
+        check(&store, &RedisStore::cluster(cluster.clone(), name)).await;
 
-    check_receivers(&store, &RedisStore::cluster(cluster.clone(), name)).await;
+        check_receivers(&store, &RedisStore::cluster(cluster.clone(), name)).await;
 
-    let name = "cluster-model";
-    let connection = cluster.get_async_connection().await.unwrap();
-    let jump = async |by| jump_keys(connection.clone(), name, by).await;
-    check_model(&RedisStore::cluster(cluster, name), 0, jump).await;
+        let name = "cluster-model";
+        let connection = cluster.get_async_connection().await.unwrap();
+        let jump = async |by| jump_keys(connection.clone(), name, by).await;
+        check_model(&RedisStore::cluster(cluster, name), 0, jump).await;
+    })
+    .await;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -178,16 +196,19 @@ async fn the_suite_and_the_model_catch_planted_flaws() {
 
 #[tokio::test]
 async fn receivers_catch_planted_flaws() {
-    let caught = async |flaw, rule| {
-        let store = Flawed(MemoryStore::new(), flaw);
-        let suite = AssertUnwindSafe(check_receivers(&store, &store)).catch_unwind();
-        let panic = suite.await.expect_err(rule);
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref().copied()).unwrap();
-        assert!(text.contains(rule), "{text}");
-    };
-    tokio::join!(
-        caught(Flaw::IgnoresTenants, "for tenant two"),
-        caught(Flaw::PretendsToRenew, "lost its claim"),
-    );
+    crate::in_time(async {
+        let caught = async |flaw, rule| {
+            let store = Flawed(MemoryStore::new(), flaw);
+            let suite = AssertUnwindSafe(check_receivers(&store, &store)).catch_unwind();
+            let panic = suite.await.expect_err(rule);
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref().copied()).unwrap();
+            assert!(text.contains(rule), "{text}");
+        };
+        tokio::join!(
+            caught(Flaw::IgnoresTenants, "for tenant two"),
+            caught(Flaw::PretendsToRenew, "lost its claim"),
+        );
+    })
+    .await;
 }

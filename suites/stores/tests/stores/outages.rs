@@ -98,20 +98,23 @@ impl Load {
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn the_postgres_inbox_refuses_in_time_and_recovers() {
-    let server = Server::new("postgres").await;
-    // With this setting a crash would take the last commits with it, if ours obeyed it.
-    let db = Db::postgres_at(&format!("{}&options[synchronous_commit]=off", server.url)).await;
-    let (process, load) = (
-        Process::start(&mut replica(&db, "inbox", 2000)).await,
-        Load::default(),
-    );
-    load.during(&process, async {
-        load.freeze_and_crash(&server).await;
-        load.fill_disk(&server).await;
+    crate::in_time(async {
+        let server = Server::new("postgres").await;
+        // With this setting a crash would take the last commits with it, if ours obeyed it.
+        let db = Db::postgres_at(&format!("{}&options[synchronous_commit]=off", server.url)).await;
+        let (process, load) = (
+            Process::start(&mut replica(&db, "inbox", 2000)).await,
+            Load::default(),
+        );
+        load.during(&process, async {
+            load.freeze_and_crash(&server).await;
+            load.fill_disk(&server).await;
+        })
+        .await;
+        settled(&db.inbox().await).await;
+        assert_once_each(&load.acknowledged.take(), &db.effects().await);
     })
     .await;
-    settled(&db.inbox().await).await;
-    assert_once_each(&load.acknowledged.take(), &db.effects().await);
 }
 
 async fn a_store_refuses_in_time_and_recovers(server: Server, db: Db) {
@@ -139,49 +142,58 @@ async fn a_store_refuses_in_time_and_recovers(server: Server, db: Db) {
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn the_postgres_store_refuses_in_time_and_recovers() {
-    let server = Server::new("postgres").await;
-    let db = Db::postgres_at(&server.url).await;
-    a_store_refuses_in_time_and_recovers(server, db).await;
+    crate::in_time(async {
+        let server = Server::new("postgres").await;
+        let db = Db::postgres_at(&server.url).await;
+        a_store_refuses_in_time_and_recovers(server, db).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn the_redis_store_refuses_in_time_and_recovers() {
-    let server = Server::new("redis").await;
-    let db = Db::redis_at(&server.url);
-    a_store_refuses_in_time_and_recovers(server, db).await;
+    crate::in_time(async {
+        let server = Server::new("redis").await;
+        let db = Db::redis_at(&server.url);
+        a_store_refuses_in_time_and_recovers(server, db).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_sqlite_inbox_refuses_in_time_and_recovers() {
-    let db = Db::sqlite().await;
-    let Pool::Sqlite(pool) = &db.pool else {
-        unreachable!()
-    };
-    let (process, load) = (
-        Process::start(&mut replica(&db, "inbox", 2000)).await,
-        Load::default(),
-    );
-    let limit = async |size| run("prlimit", &["--pid", &process.pid(), size]).await;
-    load.during(&process, async {
-        let other = pool.acquire().await.unwrap();
-        let other = tokio::sync::Mutex::new(other);
-        let execute = async |sql| {
-            sqlx::raw_sql(sql)
-                .execute(&mut **other.lock().await)
-                .await
-                .unwrap();
+    crate::in_time(async {
+        let db = Db::sqlite().await;
+        let Pool::Sqlite(pool) = &db.pool else {
+            unreachable!()
         };
-        let lock = execute("PRAGMA busy_timeout = 100000; BEGIN IMMEDIATE");
-        load.fault("locked", lock, execute("COMMIT")).await;
-        load.fault(
-            "disk full",
-            limit("--fsize=65536:"),
-            limit("--fsize=unlimited:"),
-        )
+        let (process, load) = (
+            Process::start(&mut replica(&db, "inbox", 2000)).await,
+            Load::default(),
+        );
+        let limit = async |size| run("prlimit", &["--pid", &process.pid(), size]).await;
+        load.during(&process, async {
+            let other = pool.acquire().await.unwrap();
+            let other = tokio::sync::Mutex::new(other);
+            let execute = async |sql| {
+                sqlx::raw_sql(sql)
+                    .execute(&mut **other.lock().await)
+                    .await
+                    .unwrap();
+            };
+            let lock = execute("PRAGMA busy_timeout = 100000; BEGIN IMMEDIATE");
+            load.fault("locked", lock, execute("COMMIT")).await;
+            load.fault(
+                "disk full",
+                limit("--fsize=65536:"),
+                limit("--fsize=unlimited:"),
+            )
+            .await;
+        })
         .await;
+        settled(&db.inbox().await).await;
+        assert_once_each(&load.acknowledged.take(), &db.effects().await);
     })
     .await;
-    settled(&db.inbox().await).await;
-    assert_once_each(&load.acknowledged.take(), &db.effects().await);
 }

@@ -196,68 +196,76 @@ async fn an_event_that_kills_its_worker_is_parked_alone(db: Db) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs a server: run scripts/test"]
 async fn the_example_loses_and_repeats_nothing_through_a_rolling_restart() {
-    let (rate, seconds) = if full_size() { (500, 20) } else { (100, 3) };
-    let (db, balancer) = (Db::postgres().await, Arc::new(Balancer::new(3)));
-    let start = async |place| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_postgres_service"));
-        command
-            .stderr(std::process::Stdio::null())
-            .env("DATABASE_URL", &db.url)
-            .env("ADDR", "127.0.0.1:0");
-        let process = Process::start(command.env("LIMBO_WEBHOOK_SECRET", SECRET)).await;
-        let sender = Sender::new(&(process.url() + "webhooks/limbo"), secret());
-        balancer.set(place, Some(sender.unwrap()));
-        process
-    };
-    let processes = join_all((0..3).map(&start)).await;
+    crate::in_time(async {
+        let (rate, seconds) = if full_size() { (500, 20) } else { (100, 3) };
+        let (db, balancer) = (Db::postgres().await, Arc::new(Balancer::new(3)));
+        let start = async |place| {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_postgres_service"));
+            command
+                .stderr(std::process::Stdio::null())
+                .env("DATABASE_URL", &db.url)
+                .env("ADDR", "127.0.0.1:0");
+            let process = Process::start(command.env("LIMBO_WEBHOOK_SECRET", SECRET)).await;
+            let sender = Sender::new(&(process.url() + "webhooks/limbo"), secret());
+            balancer.set(place, Some(sender.unwrap()));
+            process
+        };
+        let processes = join_all((0..3).map(&start)).await;
 
-    let began = Instant::now();
-    let restarts = async {
-        let mut restarted = Vec::new();
-        for (place, mut process) in processes.into_iter().enumerate() {
-            tokio::time::sleep(Duration::from_secs(seconds) / 4).await;
-            run("kill", &["-TERM", &process.pid()]).await;
-            assert!(process.child.wait().await.unwrap().success());
-            balancer.set(place, None);
-            restarted.push(start(place).await);
-        }
-        restarted
-    };
-    let load = async {
-        let mut tick = tokio::time::interval(Duration::from_secs(1) / rate);
-        let mut deliveries = Vec::new();
-        for _ in 0..u64::from(rate) * seconds {
-            tick.tick().await;
-            let (balancer, sample) = (balancer.clone(), Sample::<Limbo>::new("delivery.created"));
-            let delivery = async move { (balancer.deliver(&sample).await, sample.id().to_owned()) };
-            deliveries.push(tokio::spawn(delivery));
-        }
-        join_all(deliveries)
-            .await
-            .into_iter()
-            .map(Result::unwrap)
-            .unzip()
-    };
-    let (_running, (attempts, ids)): (_, (Vec<_>, Vec<_>)) = tokio::join!(restarts, load);
+        let began = Instant::now();
+        let restarts = async {
+            let mut restarted = Vec::new();
+            for (place, mut process) in processes.into_iter().enumerate() {
+                tokio::time::sleep(Duration::from_secs(seconds) / 4).await;
+                run("kill", &["-TERM", &process.pid()]).await;
+                assert!(process.child.wait().await.unwrap().success());
+                balancer.set(place, None);
+                restarted.push(start(place).await);
+            }
+            restarted
+        };
+        let load = async {
+            let mut tick = tokio::time::interval(Duration::from_secs(1) / rate);
+            let mut deliveries = Vec::new();
+            for _ in 0..u64::from(rate) * seconds {
+                tick.tick().await;
+                let (balancer, sample) =
+                    (balancer.clone(), Sample::<Limbo>::new("delivery.created"));
+                let delivery =
+                    async move { (balancer.deliver(&sample).await, sample.id().to_owned()) };
+                deliveries.push(tokio::spawn(delivery));
+            }
+            join_all(deliveries)
+                .await
+                .into_iter()
+                .map(Result::unwrap)
+                .unzip()
+        };
+        let (_running, (attempts, ids)): (_, (Vec<_>, Vec<_>)) = tokio::join!(restarts, load);
 
-    let (took, retries) = (began.elapsed(), attempts.iter().sum::<usize>() - ids.len());
-    assert_once_each(&ids, &db.effects().await);
-    println!("{} events in {took:.1?}, {retries} retries", ids.len());
+        let (took, retries) = (began.elapsed(), attempts.iter().sum::<usize>() - ids.len());
+        assert_once_each(&ids, &db.effects().await);
+        println!("{} events in {took:.1?}, {retries} retries", ids.len());
+    })
+    .await;
 }
 
 /// The program also has rustls's `ring` feature on, and chooses no provider itself.
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_rediss_url_reaches_a_server_or_a_whole_cluster() {
-    for url in ["TEST_REDIS_TLS_URL", "TEST_REDIS_CLUSTER_URL"] {
-        let db = Db::redis_at(&variable(url));
-        let mut command = replica(&db, "once", 20_000);
-        let process = Process::start(command.env("SSL_CERT_FILE", authority())).await;
-        let sender = process.sender().speed(2000).until_acknowledged();
-        let samples: Vec<_> = (0..30).map(|_| new_sample()).collect();
-        for _ in 0..2 {
-            sender.deliver_all(samples.clone()).await;
+    crate::in_time(async {
+        for url in ["TEST_REDIS_TLS_URL", "TEST_REDIS_CLUSTER_URL"] {
+            let db = Db::redis_at(&variable(url));
+            let mut command = replica(&db, "once", 20_000);
+            let process = Process::start(command.env("SSL_CERT_FILE", authority())).await;
+            let sender = process.sender().speed(2000).until_acknowledged();
+            let samples: Vec<_> = (0..30).map(|_| new_sample()).collect();
+            for _ in 0..2 {
+                sender.deliver_all(samples.clone()).await;
+            }
+            assert_eq!(logged(&db, "handled").len(), 30);
         }
-        assert_eq!(logged(&db, "handled").len(), 30);
-    }
+    })
+    .await;
 }

@@ -89,51 +89,63 @@ async fn relay(db: &Db) -> (RedisStore, Arc<AtomicUsize>) {
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_half_open_connection_is_replaced_though_every_caller_gives_up_first() {
-    let (store, cuts) = relay(&Db::redis().await).await;
-    cuts.fetch_add(1, SeqCst);
-    assert!(!serves(&store).await);
-    until("a new connection", async || serves(&store).await).await;
+    crate::in_time(async {
+        let (store, cuts) = relay(&Db::redis().await).await;
+        cuts.fetch_add(1, SeqCst);
+        assert!(!serves(&store).await);
+        until("a new connection", async || serves(&store).await).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_caller_who_waits_is_answered_on_the_new_connection() {
-    let (store, cuts) = relay(&Db::redis().await).await;
-    cuts.fetch_add(1, SeqCst);
-    let answer = timeout(LONG, claim(&store, "a")).await.unwrap();
-    assert_eq!(answer.unwrap(), Claim::Acquired);
+    crate::in_time(async {
+        let (store, cuts) = relay(&Db::redis().await).await;
+        cuts.fetch_add(1, SeqCst);
+        let answer = timeout(LONG, claim(&store, "a")).await.unwrap();
+        assert_eq!(answer.unwrap(), Claim::Acquired);
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_caller_may_outwait_a_frozen_server_and_a_restart_is_survived() {
-    let server = Server::new("redis").await;
-    let store = RedisStore::connect(&server.url, "billing").await.unwrap();
-    server.each_process("kill -STOP").await;
-    let (answer, ()) = tokio::join!(timeout(LONG, claim(&store, "a")), async {
-        sleep(ms(12_000)).await;
-        server.each_process("kill -CONT").await;
-    });
-    assert_eq!(answer.unwrap().unwrap(), Claim::Acquired);
+    crate::in_time(async {
+        let server = Server::new("redis").await;
+        let store = RedisStore::connect(&server.url, "billing").await.unwrap();
+        server.each_process("kill -STOP").await;
+        let (answer, ()) = tokio::join!(timeout(LONG, claim(&store, "a")), async {
+            sleep(ms(12_000)).await;
+            server.each_process("kill -CONT").await;
+        });
+        assert_eq!(answer.unwrap().unwrap(), Claim::Acquired);
 
-    server.crash().await;
-    until("calls fail", async || claim(&store, "a").await.is_err()).await;
-    server.start().await;
-    until("calls pass", async || serves(&store).await).await;
-    assert_eq!(claim(&store, "a").await.unwrap(), Claim::InFlight);
+        server.crash().await;
+        until("calls fail", async || claim(&store, "a").await.is_err()).await;
+        server.start().await;
+        until("calls pass", async || serves(&store).await).await;
+        assert_eq!(claim(&store, "a").await.unwrap(), Claim::InFlight);
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_login_that_was_refused_for_a_while_is_tried_again() {
-    let (mut db, mut redis) = (Db::redis().await, admin("redis").await);
-    restrict(&mut db, &["redis"], "-flushall").await;
-    let store = RedisStore::connect(&db.url, &db.name).await.unwrap();
-    command(&mut redis, &format!("ACL SETUSER {} off", db.name)).await;
-    command(&mut redis, &format!("CLIENT KILL USER {}", db.name)).await;
-    assert!(claim(&store, "a").await.is_err());
-    command(&mut redis, &format!("ACL SETUSER {} on", db.name)).await;
-    until("a new login", async || serves(&store).await).await;
+    crate::in_time(async {
+        let (mut db, mut redis) = (Db::redis().await, admin("redis").await);
+        restrict(&mut db, &["redis"], "-flushall").await;
+        let store = RedisStore::connect(&db.url, &db.name).await.unwrap();
+        command(&mut redis, &format!("ACL SETUSER {} off", db.name)).await;
+        command(&mut redis, &format!("CLIENT KILL USER {}", db.name)).await;
+        assert!(claim(&store, "a").await.is_err());
+        command(&mut redis, &format!("ACL SETUSER {} on", db.name)).await;
+        until("a new login", async || serves(&store).await).await;
+    })
+    .await;
 }
 
 #[test]
@@ -192,38 +204,44 @@ const NODES: [&str; 6] = ["node1", "node2", "node3", "node4", "node5", "node6"];
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn settings_that_lose_ids_are_named_and_so_is_a_check_that_was_refused() {
-    let one = |db: &Db| RedisStore::new(redis::Client::open(&*db.url).unwrap(), &db.name);
-    assert_eq!(warnings(one(&Db::redis().await)).await, "");
-    let mut db = Db::redis().await;
-    restrict(&mut db, &["redis"], "-info -cluster").await;
-    let log = warnings(one(&db)).await;
-    assert!(log.contains("could not check"), "{log}");
+    crate::in_time(async {
+        let one = |db: &Db| RedisStore::new(redis::Client::open(&*db.url).unwrap(), &db.name);
+        assert_eq!(warnings(one(&Db::redis().await)).await, "");
+        let mut db = Db::redis().await;
+        restrict(&mut db, &["redis"], "-info -cluster").await;
+        let log = warnings(one(&db)).await;
+        assert!(log.contains("could not check"), "{log}");
 
-    let mut db = Db::redis_at(&variable("TEST_REDIS_CLUSTER_URL"));
-    let log = warnings(cluster_store(&db.url, &authority(), &db.name)).await;
-    assert!(log.contains("runs without `appendonly yes`"), "{log}");
-    assert!(!log.contains("could not check"), "{log}");
-    restrict(&mut db, &NODES, "-info").await;
-    let log = warnings(cluster_store(&db.url, &authority(), &(db.name + "-2"))).await;
-    assert!(log.contains("could not check"), "{log}");
+        let mut db = Db::redis_at(&variable("TEST_REDIS_CLUSTER_URL"));
+        let log = warnings(cluster_store(&db.url, &authority(), &db.name)).await;
+        assert!(log.contains("runs without `appendonly yes`"), "{log}");
+        assert!(!log.contains("could not check"), "{log}");
+        restrict(&mut db, &NODES, "-info").await;
+        let log = warnings(cluster_store(&db.url, &authority(), &(db.name + "-2"))).await;
+        assert!(log.contains("could not check"), "{log}");
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_cluster_is_known_under_an_acl_that_refuses_info() {
-    let mut db = Db::redis_at(&variable("TEST_REDIS_CLUSTER_URL"));
-    restrict(&mut db, &NODES, "-info").await;
-    let mut program = replica(&db, "once", 20_000);
-    let process = Process::start(program.env("SSL_CERT_FILE", authority())).await;
-    let sender = process.sender().speed(2000).until_acknowledged();
-    let deliveries = sender.deliver_all((0..30).map(|_| new_sample()));
-    timeout(LONG, deliveries).await.unwrap();
-    assert_eq!(logged(&db, "handled").len(), 30);
+    crate::in_time(async {
+        let mut db = Db::redis_at(&variable("TEST_REDIS_CLUSTER_URL"));
+        restrict(&mut db, &NODES, "-info").await;
+        let mut program = replica(&db, "once", 20_000);
+        let process = Process::start(program.env("SSL_CERT_FILE", authority())).await;
+        let sender = process.sender().speed(2000).until_acknowledged();
+        let deliveries = sender.deliver_all((0..30).map(|_| new_sample()));
+        timeout(LONG, deliveries).await.unwrap();
+        assert_eq!(logged(&db, "handled").len(), 30);
 
-    restrict(&mut db, &NODES, "-info -cluster").await;
-    let refusal = timeout(LONG, program.stderr(std::process::Stdio::piped()).output()).await;
-    let refusal = String::from_utf8(refusal.unwrap().unwrap().stderr).unwrap();
-    assert!(refusal.contains("allowed CLUSTER SLOTS"), "{refusal}");
+        restrict(&mut db, &NODES, "-info -cluster").await;
+        let refusal = timeout(LONG, program.stderr(std::process::Stdio::piped()).output()).await;
+        let refusal = String::from_utf8(refusal.unwrap().unwrap().stderr).unwrap();
+        assert!(refusal.contains("allowed CLUSTER SLOTS"), "{refusal}");
+    })
+    .await;
 }
 
 /// Calls `served` in 8 loops, through `fault` and until 200 calls in a row have passed after it.
@@ -261,59 +279,69 @@ async fn recovers(what: &str, fault: impl Future<Output = ()>, served: impl Asyn
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_receiver_outlives_the_node_in_its_url_and_then_a_frozen_one() {
-    let mut cluster = Server::cluster().await;
-    let db = Db::redis_at(&cluster.url);
-    let mut program = replica(&db, "once", 20_000);
-    let process = Process::start(program.env("SSL_CERT_FILE", cluster.dir.join("ca.pem"))).await;
-    let (sender, acknowledged) = (process.sender(), std::cell::RefCell::new(Vec::new()));
-    let deliver = async || {
-        let sample = new_sample();
-        let attempt = sender.send(&sample).await;
-        match (attempt.status(), attempt.error_code().as_deref()) {
-            (Some(200), _) => acknowledged.borrow_mut().push(sample.id().to_owned()),
-            (Some(500), Some("handler_failed")) => {}
-            (Some(503), Some("unavailable")) => return false,
-            _ => panic!("{:?}", attempt.answer),
-        }
-        true
-    };
-    recovers("a killed node", cluster.crash(), &deliver).await;
-    cluster.name = "node2";
-    let freeze = cluster.each_process("kill -STOP");
-    recovers("a frozen node", freeze, &deliver).await;
-    assert_once_each(&acknowledged.take(), &logged(&db, "handled"));
+    crate::in_time(async {
+        let mut cluster = Server::cluster().await;
+        let db = Db::redis_at(&cluster.url);
+        let mut program = replica(&db, "once", 20_000);
+        let process =
+            Process::start(program.env("SSL_CERT_FILE", cluster.dir.join("ca.pem"))).await;
+        let (sender, acknowledged) = (process.sender(), std::cell::RefCell::new(Vec::new()));
+        let deliver = async || {
+            let sample = new_sample();
+            let attempt = sender.send(&sample).await;
+            match (attempt.status(), attempt.error_code().as_deref()) {
+                (Some(200), _) => acknowledged.borrow_mut().push(sample.id().to_owned()),
+                (Some(500), Some("handler_failed")) => {}
+                (Some(503), Some("unavailable")) => return false,
+                _ => panic!("{:?}", attempt.answer),
+            }
+            true
+        };
+        recovers("a killed node", cluster.crash(), &deliver).await;
+        cluster.name = "node2";
+        let freeze = cluster.each_process("kill -STOP");
+        recovers("a frozen node", freeze, &deliver).await;
+        assert_once_each(&acknowledged.take(), &logged(&db, "handled"));
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_cluster_client_outlives_its_only_seed_freezing() {
-    let cluster = Server::cluster().await;
-    let store = cluster_store(&cluster.url, &cluster.dir.join("ca.pem"), "billing");
-    let freeze = cluster.each_process("kill -STOP");
-    recovers("a frozen seed", freeze, async || serves(&store).await).await;
+    crate::in_time(async {
+        let cluster = Server::cluster().await;
+        let store = cluster_store(&cluster.url, &cluster.dir.join("ca.pem"), "billing");
+        let freeze = cluster.each_process("kill -STOP");
+        recovers("a frozen seed", freeze, async || serves(&store).await).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn the_keys_of_format_1_mean_what_they_meant() {
-    let url = variable("TEST_REDIS_URL") + "/6";
-    let mut redis = connection(&redis::Client::open(&*url).unwrap()).await;
-    for line in include_str!("../../../../fixtures/format-1/redis.txt").lines() {
-        command(&mut redis, line).await;
-    }
-    let store = RedisStore::connect(&url, "label").await.unwrap();
-    for (provider, tenant, id, expected) in [
-        ("limbo", None, "store-done", Claim::Done),
-        ("labyrinthe", None, "store-done", Claim::Done),
-        ("limai", None, "store-done", Claim::Done),
-        ("limbo", Some("acme"), "store-done-é", Claim::Done),
-        ("limbo", None, "store-claimed", Claim::InFlight),
-        ("limbo", Some("acme"), "store-done", Claim::Acquired),
-    ] {
-        let key = EventKey::new(provider, tenant, id);
-        let found = store.claim(key, Token::random(), HOUR).await.unwrap();
-        assert_eq!(found, expected, "{key:?}");
-    }
-    let format = command(&mut redis, "GET limbo-verify:format").await;
-    assert_eq!(format, redis::Value::BulkString(b"1".into()));
+    crate::in_time(async {
+        let url = variable("TEST_REDIS_URL") + "/6";
+        let mut redis = connection(&redis::Client::open(&*url).unwrap()).await;
+        for line in include_str!("../../../../fixtures/format-1/redis.txt").lines() {
+            command(&mut redis, line).await;
+        }
+        let store = RedisStore::connect(&url, "label").await.unwrap();
+        for (provider, tenant, id, expected) in [
+            ("limbo", None, "store-done", Claim::Done),
+            ("labyrinthe", None, "store-done", Claim::Done),
+            ("limai", None, "store-done", Claim::Done),
+            ("limbo", Some("acme"), "store-done-é", Claim::Done),
+            ("limbo", None, "store-claimed", Claim::InFlight),
+            ("limbo", Some("acme"), "store-done", Claim::Acquired),
+        ] {
+            let key = EventKey::new(provider, tenant, id);
+            let found = store.claim(key, Token::random(), HOUR).await.unwrap();
+            assert_eq!(found, expected, "{key:?}");
+        }
+        let format = command(&mut redis, "GET limbo-verify:format").await;
+        assert_eq!(format, redis::Value::BulkString(b"1".into()));
+    })
+    .await;
 }

@@ -116,7 +116,7 @@ async fn it_works_in_a_worker(db: Db) {
 
 #[test]
 fn actix_serves_it_and_the_inbox() {
-    actix_web::rt::System::new().block_on(in_actix());
+    actix_web::rt::System::new().block_on(crate::in_time(in_actix()));
 }
 
 async fn in_actix() {

@@ -69,6 +69,7 @@ async fn compare(db: &mut Db, cases: &[(&str, &str, bool, &str)]) {
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn the_certificate_is_checked_wherever_psql_checks_it() {
+    crate::in_time(async {
     let mut db = database().await;
     #[rustfmt::skip]
     compare(&mut db, &[
@@ -101,12 +102,14 @@ async fn the_certificate_is_checked_wherever_psql_checks_it() {
     compare(&mut db, &[("sslmode=verify-full", "", true, "")]).await;
     std::fs::write(folder.join("root.crl"), "").unwrap();
     compare(&mut db, &[("sslmode=verify-full", "", true, "root.crl")]).await;
+}).await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_demand_that_we_cannot_meet_is_refused_by_name() {
-    #[rustfmt::skip]
+    crate::in_time(async {
+        #[rustfmt::skip]
     compare(&mut database().await, &[
         ("connect_timeout=30&target_session_attrs=any&channel_binding=prefer", "", true, ""),
         ("options=-c%20search_path%3Dpublic&fallback_application_name=a+b", "", true, ""),
@@ -121,52 +124,60 @@ async fn a_demand_that_we_cannot_meet_is_refused_by_name() {
         ("host=127.0.0.1,127.0.0.1", "", true, "several hosts"),
         ("options=-cwork_mem%3D1MB", "PGOPTIONS=-crole=x", true, "keep one"),
     ]).await;
+    })
+    .await;
 }
 
 #[tokio::test]
 #[ignore = "needs a server: run scripts/test"]
 async fn a_password_is_read_as_psql_reads_it() {
-    let mut db = database().await;
-    let (role, place) = (
-        db.name.clone(),
-        db.url.rsplit('@').next().unwrap().to_owned(),
-    );
-    let create = format!("CREATE ROLE \"{role}\" LOGIN SUPERUSER PASSWORD 'a+b#c?d%:é'");
-    db.execute(&create).await;
-    let pgpass = db.dir.path().join("pgpass");
-    std::fs::write(&pgpass, format!("*:*:{role}:{role}:a+b#c?d%\\:é\n")).unwrap();
-    run("chmod", &["600", pgpass.to_str().unwrap()]).await;
-    for (url, variables) in [
-        (format!("postgres://{role}:a+b#c?d%25:é@{place}"), ""),
-        (
-            format!("postgresql://{place}?user={role}&password=a+b#c?d%25:%C3%A9"),
-            "",
-        ),
-        (
-            format!("postgres://{role}@{place}"),
-            "PGPASSWORD=a+b#c?d%:é",
-        ),
-        (format!("postgres://{role}@{place}"), "PGPASSFILE=pgpass"),
-    ] {
-        assert_eq!(both(&mut db, &url, variables).await, (true, None), "{url}");
-    }
+    crate::in_time(async {
+        let mut db = database().await;
+        let (role, place) = (
+            db.name.clone(),
+            db.url.rsplit('@').next().unwrap().to_owned(),
+        );
+        let create = format!("CREATE ROLE \"{role}\" LOGIN SUPERUSER PASSWORD 'a+b#c?d%:é'");
+        db.execute(&create).await;
+        let pgpass = db.dir.path().join("pgpass");
+        std::fs::write(&pgpass, format!("*:*:{role}:{role}:a+b#c?d%\\:é\n")).unwrap();
+        run("chmod", &["600", pgpass.to_str().unwrap()]).await;
+        for (url, variables) in [
+            (format!("postgres://{role}:a+b#c?d%25:é@{place}"), ""),
+            (
+                format!("postgresql://{place}?user={role}&password=a+b#c?d%25:%C3%A9"),
+                "",
+            ),
+            (
+                format!("postgres://{role}@{place}"),
+                "PGPASSWORD=a+b#c?d%:é",
+            ),
+            (format!("postgres://{role}@{place}"), "PGPASSFILE=pgpass"),
+        ] {
+            assert_eq!(both(&mut db, &url, variables).await, (true, None), "{url}");
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn no_refusal_holds_any_part_of_a_password() {
-    for (url, cause) in [
-        ("postgres://me:hunter@2hunter@127.0.0.1:1/x", "%40"),
-        ("postgres://me:1/hunter@127.0.0.1:1/x", "%2F"),
-        ("postgres://me:hunter%zz@127.0.0.1:1/x", "%25"),
-        ("postgres://me:hunter%00@127.0.0.1:1/x", "%25"),
-        ("postgres://127.0.0.1:1/x?password=a&hunter=2", "unknown"),
-        ("postgres://127.0.0.1:1/x?sslpassword=hunter", "sslpassword"),
-        ("postgres://127.0.0.1:1/x?sslmode=hunter", "sslmode"),
-        ("postgres://127.0.0.1:hunter/x", "port"),
-        ("postgres:hunter", "must begin"),
-    ] {
-        let refusal = AnyStore::connect(url, "billing").await.unwrap_err();
-        let text = refusal.to_string();
-        assert!(text.contains(cause) && !text.contains("hunter"), "{text}");
-    }
+    crate::in_time(async {
+        for (url, cause) in [
+            ("postgres://me:hunter@2hunter@127.0.0.1:1/x", "%40"),
+            ("postgres://me:1/hunter@127.0.0.1:1/x", "%2F"),
+            ("postgres://me:hunter%zz@127.0.0.1:1/x", "%25"),
+            ("postgres://me:hunter%00@127.0.0.1:1/x", "%25"),
+            ("postgres://127.0.0.1:1/x?password=a&hunter=2", "unknown"),
+            ("postgres://127.0.0.1:1/x?sslpassword=hunter", "sslpassword"),
+            ("postgres://127.0.0.1:1/x?sslmode=hunter", "sslmode"),
+            ("postgres://127.0.0.1:hunter/x", "port"),
+            ("postgres:hunter", "must begin"),
+        ] {
+            let refusal = AnyStore::connect(url, "billing").await.unwrap_err();
+            let text = refusal.to_string();
+            assert!(text.contains(cause) && !text.contains("hunter"), "{text}");
+        }
+    })
+    .await;
 }

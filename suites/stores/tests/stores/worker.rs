@@ -287,20 +287,23 @@ async fn a_status_written_late_without_a_lease_is_put_right(db: Db) {
 
 #[tokio::test]
 async fn settings_that_cannot_work_are_refused() {
-    let db = Db::sqlite().await;
-    let inbox = db.inbox().await;
-    let worker = || inbox.worker::<Labyrinthe>();
-    for (worker, name) in [
-        (worker().concurrency(0), "concurrency"),
-        (worker().max_attempts(0), "max_attempts"),
-        (worker().lease(Duration::ZERO), "lease"),
-        (worker().backoff(HOUR, ms(1)), "longest backoff"),
-        (worker().poll_interval(Duration::ZERO), "poll_interval"),
-    ] {
-        let error = worker
-            .start(|_| ready(Ok::<_, String>(())))
-            .await
-            .unwrap_err();
-        assert!(error.to_string().contains(name), "{error}");
-    }
+    crate::in_time(async {
+        let db = Db::sqlite().await;
+        let inbox = db.inbox().await;
+        let worker = || inbox.worker::<Labyrinthe>();
+        for (worker, name) in [
+            (worker().concurrency(0), "concurrency"),
+            (worker().max_attempts(0), "max_attempts"),
+            (worker().lease(Duration::ZERO), "lease"),
+            (worker().backoff(HOUR, ms(1)), "longest backoff"),
+            (worker().poll_interval(Duration::ZERO), "poll_interval"),
+        ] {
+            let error = worker
+                .start(|_| ready(Ok::<_, String>(())))
+                .await
+                .unwrap_err();
+            assert!(error.to_string().contains(name), "{error}");
+        }
+    })
+    .await;
 }

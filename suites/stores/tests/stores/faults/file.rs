@@ -65,22 +65,25 @@ async fn after(file: &str, fault: fn(&Path), is_warm: bool, first: &str) {
 
 #[tokio::test]
 async fn a_file_that_we_create_is_for_its_owner_alone() {
-    let dir = TempDir::new().unwrap();
-    let url = |name: &str| format!("sqlite:{}/{name}", dir.path().display());
-    let inbox = SqlInbox::connect(&url("inbox"), "a").await.unwrap();
-    put(&inbox, "a").await;
-    let _ids = AnyStore::connect(&url("ids"), "a").await.unwrap();
-    let pool = SqlitePool::connect_lazy(&url("lazy?mode=rwc")).unwrap();
-    put(&SqliteStore::new(pool, "a"), "a").await;
+    crate::in_time(async {
+        let dir = TempDir::new().unwrap();
+        let url = |name: &str| format!("sqlite:{}/{name}", dir.path().display());
+        let inbox = SqlInbox::connect(&url("inbox"), "a").await.unwrap();
+        put(&inbox, "a").await;
+        let _ids = AnyStore::connect(&url("ids"), "a").await.unwrap();
+        let pool = SqlitePool::connect_lazy(&url("lazy?mode=rwc")).unwrap();
+        put(&SqliteStore::new(pool, "a"), "a").await;
 
-    let mode = |name: &str| fs::metadata(dir.path().join(name)).unwrap().permissions();
-    for name in "inbox inbox-wal inbox-shm ids ids-wal ids-shm lazy".split(' ') {
-        assert_eq!(mode(name).mode() & 0o777, 0o600, "{name}");
-    }
+        let mode = |name: &str| fs::metadata(dir.path().join(name)).unwrap().permissions();
+        for name in "inbox inbox-wal inbox-shm ids ids-wal ids-shm lazy".split(' ') {
+            assert_eq!(mode(name).mode() & 0o777, 0o600, "{name}");
+        }
 
-    // An operator's choice stands.
-    let shared = fs::Permissions::from_mode(0o660);
-    fs::set_permissions(dir.path().join("inbox"), shared).unwrap();
-    SqlInbox::connect(&url("inbox"), "a").await.unwrap();
-    assert_eq!(mode("inbox").mode() & 0o777, 0o660);
+        // An operator's choice stands.
+        let shared = fs::Permissions::from_mode(0o660);
+        fs::set_permissions(dir.path().join("inbox"), shared).unwrap();
+        SqlInbox::connect(&url("inbox"), "a").await.unwrap();
+        assert_eq!(mode("inbox").mode() & 0o777, 0o660);
+    })
+    .await;
 }
