@@ -58,8 +58,6 @@ BEGIN
         ADD record bytea,
         ADD status bytea,
         SET (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
-    UPDATE limbo_verify_inbox SET crash = 3
-    WHERE state <> 'done' AND last_error = 'the lease ran out: the worker died, or could not reach the inbox';
 
     BEGIN
         CREATE UNIQUE INDEX limbo_verify_inbox_number ON limbo_verify_inbox (number);

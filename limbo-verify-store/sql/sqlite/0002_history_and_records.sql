@@ -1,6 +1,11 @@
 -- Format 2 of the tables of limbo-verify-store: history, records and workers' leases.
 -- Apply it once, in a transaction, to format 1. PostgreSQL's file of this number explains the columns.
 
+-- The store runs each of these lines ahead, in a transaction of its own.
+CREATE INDEX IF NOT EXISTS limbo_verify_inbox_arrival ON limbo_verify_inbox (received_at);
+CREATE INDEX IF NOT EXISTS limbo_verify_inbox_parked ON limbo_verify_inbox (number) WHERE state = 'parked';
+CREATE INDEX IF NOT EXISTS limbo_verify_inbox_tenants ON limbo_verify_inbox (substr(id, 1, 64)) WHERE tenant IS NOT NULL;
+
 CREATE TABLE limbo_verify_sources (
     endpoint TEXT,
     provider TEXT,
@@ -42,12 +47,7 @@ ALTER TABLE limbo_verify_inbox ADD body_gone TEXT;
 ALTER TABLE limbo_verify_inbox ADD record_key BLOB;
 ALTER TABLE limbo_verify_inbox ADD record BLOB;
 ALTER TABLE limbo_verify_inbox ADD status BLOB;
-UPDATE limbo_verify_inbox SET crash = 3
-WHERE state <> 'done' AND last_error = 'the lease ran out: the worker died, or could not reach the inbox';
 
-CREATE INDEX limbo_verify_inbox_arrival ON limbo_verify_inbox (received_at);
 CREATE INDEX limbo_verify_inbox_lanes ON limbo_verify_inbox (queue, lane, due_at) WHERE state = 'queued';
-CREATE INDEX limbo_verify_inbox_parked ON limbo_verify_inbox (number) WHERE state = 'parked';
-CREATE INDEX limbo_verify_inbox_tenants ON limbo_verify_inbox (substr(id, 1, 64)) WHERE tenant IS NOT NULL;
 
 UPDATE limbo_verify_format SET version = 2;

@@ -10,6 +10,9 @@ use super::records::{self, InRecord};
 use super::within_bytes;
 use crate::sql::{Column, Connection, Fault, Row, Table};
 
+/// How format 1 marked an event whose worker had died.
+const DIED: &str = "the lease ran out: the worker died, or could not reach the inbox";
+
 #[derive(Clone, Copy)]
 pub(super) enum Unfiled {
     /// With numbers above this one. They stay parked, but their statuses count.
@@ -94,7 +97,8 @@ pub(super) async fn file(
         "UPDATE limbo_verify_inbox
          SET ({}) = ({} + CASE WHEN replays > 0 THEN 1 ELSE 0 END), queue = {}, token = NULL,
              attempts = CASE state WHEN 'running' THEN attempts - 1 ELSE attempts END,
-             crash = CASE state WHEN 'running' THEN 2 ELSE crash END,
+             crash = CASE WHEN state = 'running' THEN 2
+                          WHEN queue IS NULL AND attempts > 0 AND last_error = '{DIED}' THEN 3 ELSE crash END,
              state = CASE state WHEN 'parked' THEN state ELSE 'queued' END
          FROM {} WHERE number = its_number AND its_number {} AND ({}) IS TRUE RETURNING number",
         records::COLUMNS,

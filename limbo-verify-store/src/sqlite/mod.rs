@@ -25,6 +25,8 @@ use crate::sql::{
 
 /// The longest that start-up waits for another process's write, which may be a migration.
 const PATIENCE: Duration = Duration::from_secs(600);
+/// Longer than SQLite's own waiting goes between tries for the lock.
+const TURN: Duration = Duration::from_millis(150);
 
 /// One endpoint in an SQLite file, which the processes of one machine can share. [`SqlStore`] has
 /// its methods.
@@ -157,7 +159,13 @@ async fn migrate(session: &mut Session, may_create: bool) -> Result<(), Fault> {
     if found == 0 && !may_create {
         return Err(no_tables().into());
     }
-    for _ in pending(SqliteStore::MIGRATIONS, found)? {
+    for migration in pending(SqliteStore::MIGRATIONS, found)? {
+        // Building an index locks the file. Running replicas get a turn after each that can go ahead.
+        let is_index = |line: &&str| line.starts_with("CREATE INDEX IF NOT EXISTS");
+        for index in migration.sql.lines().filter(is_index).filter(|_| found > 0) {
+            session.run(index.into(), None, Mode::Commit).await?;
+            tokio::time::sleep(TURN).await;
+        }
         // Another process may have been first to the lock.
         let next = pending(SqliteStore::MIGRATIONS, format(session, Mode::Write).await?)?.first();
         session
