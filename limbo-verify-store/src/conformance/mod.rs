@@ -1,4 +1,5 @@
-//! The checks that every [`Store`] must pass. They panic, as assertions do, and name the rule.
+//! The checks that every [`Store`] and [queue](check_queue) must pass. They panic, as assertions
+//! do, and name the rule.
 //!
 //! Every run uses new ids, so the store need not be empty.
 //!
@@ -12,6 +13,7 @@
 //! ```
 
 mod model;
+mod queue;
 mod receivers;
 
 use std::time::Duration;
@@ -20,6 +22,7 @@ use futures_util::future::join_all;
 use limbo_verify::receiver::{Claim, EventKey, Store, Token};
 
 pub use self::model::check_model;
+pub use self::queue::check_queue;
 pub use self::receivers::check_receivers;
 
 /// Longer than any run, so that a slow machine cannot change a result.

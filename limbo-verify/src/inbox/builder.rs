@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::attempt::{Work, change_in};
+use super::attempt::Work;
 use super::handler::{Handler, HandlerFuture, TxHandler, Verdict};
 use super::queue::{Attempted, InTx, Queue, Subscription, Transactional};
 use super::worker::Worker;
@@ -211,11 +211,7 @@ impl<P: Provider, Q: Queue, S, R: Starts<P>> WorkerBuilder<P, Q, S, R> {
     ) -> Result<R::Started, Q::Error> {
         let (queue, settings) = (self.queue, self.settings.checked()?);
         let receiver = self.receiver.start(queue.clone()).await?;
-        let subscription = Subscription {
-            provider: P::NAME,
-            change_in: change_in::<P>,
-            is_transactional,
-        };
+        let subscription = Subscription::new::<P>(is_transactional);
         let consumer = queue.consumer(subscription).await?;
         let work = work(queue.clone(), self.state);
         let worker = Worker::start::<P>(consumer, settings, work, queue.group());

@@ -12,7 +12,7 @@ use super::Verdict;
 use crate::receiver::{Inbox, StoreError};
 use crate::record::{Change, History};
 use crate::run::handling::Handling;
-use crate::{RawEvent, SetupError};
+use crate::{Provider, RawEvent, SetupError};
 
 /// An [`Inbox`] that workers can take events from. Implement it, and
 /// [`WorkerBuilder::new`](crate::inbox::WorkerBuilder::new) gives you the rest.
@@ -38,6 +38,17 @@ pub struct Subscription {
     pub change_in: fn(Bytes) -> Option<Change>,
     /// Whether its handler runs through [`Transactional::finish_in_tx`].
     pub is_transactional: bool,
+}
+
+impl Subscription {
+    /// For the events of provider `P`.
+    pub fn new<P: Provider>(is_transactional: bool) -> Self {
+        Self {
+            provider: P::NAME,
+            change_in: super::change_in::<P>,
+            is_transactional,
+        }
+    }
 }
 
 /// One worker's side of a [`Queue`]. It is called on the thread of [`spawn`](crate::backend::spawn).
