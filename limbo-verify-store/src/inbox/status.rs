@@ -94,7 +94,8 @@ pub(super) async fn providers(
     endpoint: &Endpoint,
 ) -> Result<Vec<String>, Fault> {
     let (provider, name) = (endpoint.sql.to_bytes("provider"), &endpoint.quoted);
-    let query = format!("SELECT {provider} FROM limbo_verify_sources WHERE endpoint = {name}");
+    let query =
+        format!("SELECT {provider} FROM limbo_verify_sources WHERE endpoint = {name} ORDER BY 1");
     Row::firsts(connection.read(query).await?)
 }
 
