@@ -45,7 +45,7 @@ BEGIN
     -- row itself is next looked at for removal.
     ALTER TABLE limbo_verify_inbox
         ADD queue bigint,                           -- a hash of endpoint and provider
-        ADD lane bigint NOT NULL DEFAULT 0,         -- 0, or twice `record_lock` in a long record; plus 1 for a replay
+        ADD lane bigint NOT NULL DEFAULT 0,         -- 0, or `record_lock` in a long record; plus 2^62 for a replay
         ADD version bigint NOT NULL DEFAULT 0,      -- rises with every change
         ADD record_lock bigint NOT NULL DEFAULT 0,  -- a hash of the record, or 0
         ADD reopened_at timestamptz,                -- by a requeue or a replay

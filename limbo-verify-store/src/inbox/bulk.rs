@@ -8,6 +8,7 @@ use limbo_verify::Timestamp;
 use super::endpoint::Endpoint;
 use super::entry::{BodyState, Entry, Filter, State};
 use super::search::{self, Page};
+use super::take::REPLAYS;
 use super::{ADMIN, SqlInbox};
 use crate::Error;
 use crate::sql::{Column, Connection, Fault, Row, Table};
@@ -252,9 +253,10 @@ async fn change(
         Action::Requeue => (reopen, &*is_idle),
         Action::Drop => (endpoint.drop_event(), &*is_idle),
         Action::Replay => (
-            reopen
-                + ", replays = replays + 1, lane = lane / 2 * 2 + 1, dropped = 0,
-                      finished_at = NULL, last_error = NULL",
+            format!(
+                "{reopen}, replays = replays + 1, lane = lane | {REPLAYS}, dropped = 0,
+                 finished_at = NULL, last_error = NULL"
+            ),
             "state || '' = 'done' AND length(body) >= 0",
         ),
         Action::Erase => (

@@ -30,8 +30,8 @@ pub(super) struct SqlConsumer {
     link: Link,
     /// Grows when the link proves slow, so that a large event is never cut off for good.
     patience: Duration,
-    /// The last of the lanes that were looked at.
-    lane: i64,
+    /// The last of the lanes of each kind that were looked at.
+    lanes: [i64; 2],
     /// The parked events that are yet to be filed, until there are none.
     parked: Option<Unfiled>,
     has_filed: bool,
@@ -53,7 +53,7 @@ impl SqlConsumer {
                 token: (Token::random().get() >> 1).cast_signed(),
             },
             patience: SILENCE,
-            lane: 1,
+            lanes: take::SHARED,
             parked: Some(Unfiled::Parked(0)),
             has_filed: false,
             met_a_lock: false,
@@ -116,7 +116,7 @@ impl SqlConsumer {
         let filing_ends = Instant::now() + Duration::from_secs(u64::from(!self.has_filed));
         self.has_filed = true;
         loop {
-            let (mut filed, argument) = (false, (&self.place, exchange, self.lane));
+            let (mut filed, argument) = (false, (&self.place, exchange, self.lanes));
             let look = self
                 .link
                 .call(&argument, |c, a| take::look(c, a.0, a.1, a.2).boxed());
@@ -135,7 +135,7 @@ impl SqlConsumer {
             }
             if !filed || Instant::now() >= filing_ends {
                 look.more |= filed;
-                self.lane = look.last_lane;
+                self.lanes = look.last_lanes;
                 return Ok(look);
             }
         }

@@ -189,7 +189,7 @@ impl Endpoint {
     }
 }
 
-/// 61 bits of a digest, and never 0, which leaves room to double it.
+/// 61 bits of a digest, and never 0, which leaves room to mark a replay's lane.
 pub(super) fn short(digest: &Digest) -> i64 {
     ((u128::from_be_bytes(*digest) >> 67) as i64).max(1)
 }

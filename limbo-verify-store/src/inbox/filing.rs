@@ -7,6 +7,7 @@ use limbo_verify::Bytes;
 
 use super::consumer::Place;
 use super::records::{self, InRecord};
+use super::take::REPLAYS;
 use super::within_bytes;
 use crate::sql::{Column, Connection, Fault, Row, Table};
 
@@ -95,7 +96,7 @@ pub(super) async fn file(
     // Format 1 counted an attempt when it was taken, and kept its lease in the row.
     let file = format!(
         "UPDATE limbo_verify_inbox
-         SET ({}) = ({} + CASE WHEN replays > 0 THEN 1 ELSE 0 END), queue = {}, token = NULL,
+         SET ({}) = ({} + CASE WHEN replays > 0 THEN {REPLAYS} ELSE 0 END), queue = {}, token = NULL,
              attempts = CASE state WHEN 'running' THEN attempts - 1 ELSE attempts END,
              crash = CASE WHEN state = 'running' THEN 2
                           WHEN queue IS NULL AND attempts > 0 AND last_error = '{DIED}' THEN 3 ELSE crash END,

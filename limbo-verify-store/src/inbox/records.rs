@@ -68,7 +68,7 @@ pub(super) fn values() -> String {
     format!(
         "its_key, its_name, its_status, its_lock,
          CASE WHEN place + coalesce((SELECT events FROM limbo_verify_records WHERE key = its_key), 0)
-                   > {LONG_RECORD} THEN its_lock * 2 ELSE 0 END"
+                   > {LONG_RECORD} THEN its_lock ELSE 0 END"
     )
 }
 

@@ -1,7 +1,7 @@
 //! Choosing events for a worker, and reading them.
 //!
-//! A queue's events wait in lanes: 0 for new ones, 1 for replays, and such a pair for each long
-//! record. Half a lane's number is the lock of its record, and the remainder marks replays.
+//! A queue's events wait in lanes: 0, or the lock of their record if that is long. Replays have
+//! the same lanes again from [`REPLAYS`] on, so that a new event never waits its turn behind them.
 
 use std::time::Duration;
 
@@ -15,7 +15,11 @@ use super::filing::Unfiled;
 use crate::driver::millis;
 use crate::sql::{Column, Connection, Fault, Mode, Row, Table, separated};
 
-/// How many records' lanes one look passes, how many it takes from, and how much from each.
+/// Above the lock of any record.
+pub(super) const REPLAYS: i64 = 1 << 62;
+/// The lanes that records share: of new events, and of replays.
+pub(super) const SHARED: [i64; 2] = [0, REPLAYS];
+/// How many records' lanes of each kind a look passes, how many it takes from, and how much.
 const LANES_PASSED: usize = 128;
 const LANES_TAKEN: usize = 16;
 const EVENTS_A_LANE: usize = 32;
@@ -27,8 +31,8 @@ const LARGE: u64 = 512 << 10;
 pub(super) struct Look {
     /// Those with an event that is due.
     pub(super) lanes: Vec<i64>,
-    /// Where the next look goes on from.
-    pub(super) last_lane: i64,
+    /// Where the next look goes on from, among new events and among replays.
+    pub(super) last_lanes: [i64; 2],
     pub(super) can_reap: bool,
     pub(super) has_unfiled: bool,
     pub(super) more: bool,
@@ -63,33 +67,37 @@ pub(super) async fn look(
     connection: &mut dyn Connection,
     place: &Place,
     exchange: &Exchange,
-    after: i64,
+    after: [i64; 2],
 ) -> Result<Look, Fault> {
     const ENDED_LEASE: i64 = -1;
     const UNFILED: i64 = -2;
     let (sql, queue) = (place.endpoint.sql, place.queue);
+    let wants_replays = exchange.wanted_with_replays > 0;
     // The write that follows may free what is held now, and it does its own checking.
     let (is_free, lane_is_free) = match exchange.must_write {
         true => (String::new(), "true".into()),
         false => (
             place.is_free(),
-            format!("lane / 2 NOT IN ({})", place.held("locks")),
+            format!("lane % {REPLAYS} NOT IN ({})", place.held("locks")),
         ),
     };
     let query = format!(
-        "WITH RECURSIVE long (lane, step) AS (
-             SELECT CAST({after} AS bigint), 0
+        "WITH RECURSIVE long (lane, step, top) AS (
+             SELECT CAST({} AS bigint), 0, {REPLAYS} UNION ALL SELECT {}, 0, {}
              UNION ALL
              SELECT (SELECT lane FROM {} WHERE queue = {queue} AND state = 'queued'
-                     AND lane > long.lane ORDER BY lane LIMIT 1), step + 1
+                     AND lane > long.lane AND lane < top ORDER BY lane LIMIT 1), step + 1, top
              FROM long WHERE lane IS NOT NULL AND step < {LANES_PASSED})
          SELECT lane, CASE WHEN {lane_is_free} THEN (SELECT 1 FROM {} LIMIT 1) END
          FROM long WHERE step > 0 AND lane IS NOT NULL
          UNION ALL SELECT lane, (SELECT 1 FROM {} LIMIT 1)
-                   FROM (SELECT 0 AS lane UNION ALL SELECT 1) AS shared
+                   FROM (SELECT 0 AS lane UNION ALL SELECT {REPLAYS}) AS shared
          UNION ALL SELECT {ENDED_LEASE}, (SELECT 1 FROM limbo_verify_leases
                    WHERE queue = {queue} AND expires_at <= {} LIMIT 1)
          UNION ALL SELECT {UNFILED}, (SELECT 1 FROM {} LIMIT 1)",
+        after[0],
+        after[1],
+        if wants_replays { i64::MAX } else { 0 },
         sql.inbox_by("lanes"),
         place.due("long.lane", ""),
         place.due("shared.lane", &is_free),
@@ -97,31 +105,33 @@ pub(super) async fn look(
         Unfiled::Waiting.rows(place),
     );
 
-    let (mut look, mut long) = (Look::default(), Vec::new());
-    let is_wanted = |lane: i64| lane % 2 == 0 || exchange.wanted_with_replays > 0;
+    let (mut look, mut long) = (Look::default(), [Vec::new(), Vec::new()]);
     for mut row in connection.read(query).await? {
         match (row.next()?, row.next::<i64>()? == 1) {
             (ENDED_LEASE, found) => look.can_reap = found,
             (UNFILED, found) => look.has_unfiled = found,
-            (lane @ (0 | 1), found) => look
-                .lanes
-                .extend((found && is_wanted(lane)).then_some(lane)),
-            (lane, found) => long.push((lane, found && is_wanted(lane))),
+            (REPLAYS, _) if !wants_replays => {}
+            (lane @ (0 | REPLAYS), found) => look.lanes.extend(found.then_some(lane)),
+            (lane, found) => long[usize::from(lane > REPLAYS)].push((lane, found)),
         }
     }
-    long.sort_unstable();
-    let due: Vec<_> = long
-        .iter()
-        .filter_map(|&(lane, found)| found.then_some(lane))
-        .collect();
-    // Long records take turns, in the order of their lanes.
-    look.last_lane = match (due.get(LANES_TAKEN), long.get(LANES_PASSED - 1)) {
-        (Some(next), _) => next - 1,
-        (None, Some(&(last, _))) => last,
-        (None, None) => 1,
-    };
-    look.more = due.len() > LANES_TAKEN || (after > 1 && (look.last_lane == 1 || !due.is_empty()));
-    look.lanes.extend(due.into_iter().take(LANES_TAKEN));
+    look.last_lanes = after;
+    for kind in 0..=usize::from(wants_replays) {
+        let (long, first) = (&mut long[kind], SHARED[kind]);
+        long.sort_unstable();
+        let due = long.iter().filter_map(|&(lane, due)| due.then_some(lane));
+        let due: Vec<_> = due.collect();
+        // Long records take turns, in the order of their lanes.
+        let last = match (due.get(LANES_TAKEN), long.get(LANES_PASSED - 1)) {
+            (Some(next), _) => next - 1,
+            (None, Some(&(last, _))) => last,
+            (None, None) => first,
+        };
+        look.more |=
+            due.len() > LANES_TAKEN || (after[kind] > first && (last == first || !due.is_empty()));
+        look.last_lanes[kind] = last;
+        look.lanes.extend(due.into_iter().take(LANES_TAKEN));
+    }
     Ok(look)
 }
 
@@ -138,13 +148,13 @@ pub(super) fn take(place: &Place, exchange: &Exchange, lanes: &[i64]) -> String 
     let heads = lanes.iter().map(|&lane| {
         let (condition, limit) = match lane {
             0 => (&*is_free, wanted),
-            1 => (&*is_free, wanted_with_replays),
+            REPLAYS => (&*is_free, wanted_with_replays),
             _ => ("", EVENTS_A_LANE),
         };
         format!(
             "SELECT * FROM (SELECT number, record_lock, due_at, {} AS is_replay, length(body) AS size
                             FROM {} LIMIT {limit}) AS head",
-            lane % 2,
+            lane / REPLAYS,
             place.due(lane, condition),
         )
     });
@@ -162,7 +172,7 @@ pub(super) fn take(place: &Place, exchange: &Exchange, lanes: &[i64]) -> String 
          HAVING count(*) > 0 RETURNING bytes;",
         sql.after(millis(exchange.lease)),
         separated(heads, " UNION ALL "),
-        if lanes.iter().any(|&lane| lane > 1) { &*is_free } else { "" },
+        if lanes.iter().any(|lane| !SHARED.contains(lane)) { &*is_free } else { "" },
     )
 }
 

@@ -106,7 +106,7 @@ async fn watched(watch: Watch, event: Event<Labyrinthe>) -> Result<(), String> {
 /// Half of the replays are short records' and half long ones', and so it is with the new events.
 async fn new_events_start_before_a_replay_ends(db: Db) {
     let (count, inbox) = (sized(1000, 100_000), db.inbox().await);
-    let record = |n: usize| format!("{}-{}", n % 2, n / [4, 100][n % 2]);
+    let record = |n: usize| format!("{}-{}", n % 2, n / [4, 80][n % 2]);
     let old = |n| raw_message(&format!("old-{n}"), &record(n), "sent");
     let early = |n| raw_message(&format!("early-{n}"), &format!("long-{}", n % 5), "sent");
     fill(&inbox, (0..count).map(old).chain((0..200).map(early))).await;
