@@ -29,8 +29,8 @@ pub struct Apalis {
 
 impl Apalis {
     pub async fn open(url: &str, tuning: Tuning, work: Work, tally: Tally) -> Self {
-        // With one connection its writers queue. With more they sleep on the lock, which is slower.
-        let pool = databases::sqlite(url, crate::process::setting("APALIS_POOL", 1)).await;
+        // With one connection its writers queue. With 20 they starve, and fail as "locked".
+        let pool = databases::sqlite(url, 1).await;
         // Its `setup` would also turn syncing off. These are the rest of that function's settings.
         let settings = "PRAGMA temp_store = MEMORY; PRAGMA cache_size = 64000;
                         PRAGMA journal_size_limit = 67108864";
