@@ -125,11 +125,12 @@ async fn a_body_outlasts_a_short_retention_and_an_unfinished_event_both(db: Db) 
     assert_eq!(db.count("limbo_verify_records WHERE events = 1").await, 1);
 }
 
-/// The kilobytes of each of our tables with its indexes, or on SQLite of the whole file.
+/// The kilobytes of each of our tables with its indexes, or of SQLite's file less the handler's.
 async fn sizes(db: &Db) -> Vec<(String, u64)> {
     let query = match db.is_sqlite() {
         true => {
-            "SELECT 'file', CAST(page_count * page_size AS text)
+            "SELECT 'file', CAST(page_count * page_size - (SELECT sum(pgsize) FROM dbstat
+                 WHERE name = 'activity' OR name LIKE '%statuses%') AS text)
                  FROM pragma_page_count, pragma_page_size"
         }
         false => {
@@ -144,9 +145,11 @@ async fn sizes(db: &Db) -> Vec<(String, u64)> {
 
 /// PostgreSQL vacuums once a minute, so only the full size is long enough to compare bytes.
 async fn the_database_stops_growing(db: Db) {
-    let (periods, period) = sized((3, ms(1000)), (24, ms(20_000)));
+    let full_period = ms(if db.is_sqlite() { 5000 } else { 20_000 });
+    let (periods, period) = sized((3, ms(1000)), (24, full_period));
     let inbox = db.workers("once_in_tx").await.keep_bodies(period / 2);
     let (mut ticks, mut totals, mut n) = (tokio::time::interval(ms(100)), Vec::new(), 0);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     for _ in 0..periods {
         let began = Instant::now();
         while began.elapsed() < period {
@@ -157,12 +160,13 @@ async fn the_database_stops_growing(db: Db) {
             };
             futures_util::future::join_all((n..n + 10).map(put)).await;
             n += 10;
+            // On a busy machine a backlog would grow, and pass for a leak.
+            idle(&inbox).await;
         }
         let (sizes, rows) = (sizes(&db).await, db.count("limbo_verify_inbox").await);
         println!("after {n} events: {rows} rows, {sizes:?} kB");
         totals.push(sizes.iter().map(|size| size.1).sum::<u64>());
     }
-    idle(&inbox).await;
     inbox.drain().await;
     for table in ["inbox", "records", "leases", "effects"] {
         db.swept_until(&format!("limbo_verify_{table}"), 0).await;
