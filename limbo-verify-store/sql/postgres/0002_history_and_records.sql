@@ -77,6 +77,22 @@ BEGIN
     -- Without a tenant, an id is found by its `key`.
     CREATE INDEX limbo_verify_inbox_tenants ON limbo_verify_inbox (substr(id, 1, 64)) WHERE tenant IS NOT NULL;
 
+    -- Finishes an event in its handler's transaction, unless it has changed or `once_in_tx` has applied
+    -- it. That happens once an event, and as a function it is not planned each time.
+    CREATE FUNCTION limbo_verify_finish(its_number bigint, its_version bigint, effect bytea, keep_millis bigint)
+    RETURNS boolean LANGUAGE plpgsql
+    SET search_path FROM CURRENT SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $finish$
+    BEGIN
+        UPDATE limbo_verify_inbox
+        SET state = 'done', version = version + 1, crash = 0, finished_at = now(), attempts = attempts + 1,
+            body = CASE WHEN keep_millis > 0 THEN body END,
+            last_error = CASE WHEN keep_millis > 0 THEN last_error END,
+            due_at = now() + CASE WHEN keep_millis > 0 THEN keep_millis * interval '1 millisecond' ELSE retention END
+        WHERE number = its_number AND version = its_version AND state || '' = 'queued'
+          AND NOT EXISTS (SELECT FROM limbo_verify_effects WHERE key = effect);
+        RETURN FOUND;
+    END $finish$;
+
     -- Whoever may write to the inbox may use the rest.
     FOR who IN
         SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
@@ -84,6 +100,7 @@ BEGIN
         WHERE oid = 'limbo_verify_inbox'::regclass AND privilege_type = 'INSERT'
     LOOP
         EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON limbo_verify_sources, limbo_verify_records, limbo_verify_leases TO %s', who);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION limbo_verify_finish TO %s', who);
         EXECUTE format('GRANT SELECT, UPDATE ON SEQUENCE %s TO %s', numbers, who);
     END LOOP;
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use limbo_verify::backend::{Consumer, Ending, Exchange, Reply, Subscription};
+use futures_util::future::join;
+use limbo_verify::backend::{Consumer, Ending, Exchange, Next, Reply, Subscription};
 use limbo_verify::receiver::{StoreError, Token, async_trait};
 use tokio::sync::watch;
 
@@ -15,6 +16,11 @@ use super::leases::{self, Write};
 use super::take::{self, Look};
 use crate::Error;
 use crate::sql::{Fault, Link, SILENCE};
+
+/// How long a plain look stands in for others.
+const PLAIN: Duration = Duration::from_millis(150);
+/// So many successes are worth a commit of their own.
+const MANY: usize = 256;
 
 /// Whose worker it is.
 pub(super) struct Place {
@@ -37,13 +43,19 @@ pub(super) struct SqlConsumer {
     has_filed: bool,
     /// The last exchange met a locked row.
     met_a_lock: bool,
-    /// Keep the handle's upkeep and listener going.
-    _handle: (SqlInbox, Arc<super::Task>),
+    /// Until when the last look stands in for others, if it was a plain one.
+    plain_until: Option<Instant>,
+    /// The last take found events.
+    took: bool,
+    arrivals: watch::Receiver<()>,
+    inbox: SqlInbox,
+    _listener: Arc<super::Task>,
 }
 
 impl SqlConsumer {
     pub(super) fn new(inbox: &SqlInbox, worker: Subscription) -> Self {
         let endpoint = Arc::clone(inbox.endpoint());
+        let arrivals = endpoint.arrivals(endpoint.queue(worker.provider));
         Self {
             link: Link::new(&endpoint.database),
             place: Place {
@@ -57,7 +69,11 @@ impl SqlConsumer {
             parked: Some(Unfiled::Parked(0)),
             has_filed: false,
             met_a_lock: false,
-            _handle: (inbox.clone(), inbox.listener()),
+            plain_until: None,
+            took: false,
+            arrivals,
+            inbox: inbox.clone(),
+            _listener: inbox.listener(),
         }
     }
 
@@ -80,9 +96,22 @@ impl SqlConsumer {
     }
 
     async fn exchange_all(&mut self, exchange: &Exchange) -> Result<Reply, Fault> {
+        // Where events are all but sure to be there, a look would only cost a round trip.
+        let has_news = self.arrivals.has_changed().unwrap_or(false);
+        let is_likely = has_news || (self.took && exchange.must_write);
+        let is_assumed = is_likely && self.plain_until.is_some_and(|end| Instant::now() < end);
         let look = match exchange.wanted {
             0 => Look::default(),
-            _ => self.look(exchange).await?,
+            _ if is_assumed => {
+                self.arrivals.mark_unchanged();
+                Look::assumed()
+            }
+            _ => {
+                self.arrivals.mark_unchanged();
+                let look = self.look(exchange).await?;
+                self.plain_until = look.is_plain().then(|| Instant::now() + PLAIN);
+                look
+            }
         };
         let mut reply = Reply::default();
         if exchange.must_write || !look.lanes.is_empty() {
@@ -95,7 +124,7 @@ impl SqlConsumer {
             // Finding out which rows are locked costs a lock on each, so it waits for a reason.
             let hopeful = match self.met_a_lock {
                 true => None,
-                false => Some(self.write(write(Vec::new())).await),
+                false => Some(self.write_in_two(write(Vec::new())).await),
             };
             reply = match hopeful {
                 None | Some(Err(Fault::Locked(_))) => {
@@ -107,6 +136,12 @@ impl SqlConsumer {
             self.met_a_lock = !reply.unrecorded.is_empty();
         }
         (reply.can_reap, reply.more) = (look.can_reap && !exchange.reap, look.more);
+        if exchange.wanted > 0 {
+            self.took = !reply.taken.is_empty();
+            if is_assumed && !self.took {
+                (self.plain_until, reply.more) = (None, true);
+            }
+        }
         Ok(reply)
     }
 
@@ -148,6 +183,40 @@ impl SqlConsumer {
             .await
     }
 
+    /// Records many successes over another connection, while this one takes and reads more. They
+    /// stay in the lease until the next write, so nothing can take them in between.
+    async fn write_in_two(&mut self, mut write: Write<'_>) -> Result<Reply, Fault> {
+        let endings = write.exchange.endings.iter();
+        let done: Vec<_> = endings.filter(|ending| ending.next == Next::Done).collect();
+        let upkeep = Arc::clone(&self.inbox.0.upkeep).try_lock_owned();
+        let (Ok(mut upkeep), true) = (upkeep, done.len() >= MANY && !write.look.lanes.is_empty())
+        else {
+            return self.write(write).await;
+        };
+        let script = leases::endings(&self.place, done.iter().copied());
+        let (exchange, unrecorded) = (
+            write.exchange,
+            std::mem::replace(&mut write.unrecorded, done),
+        );
+        let record = upkeep.call(&script, |c, script| c.commit(script.clone()).boxed());
+        let (reply, recorded) = join(self.write(write), record).await;
+        recorded?;
+        let mut reply = reply?;
+        reply.unrecorded.clear();
+        if reply.taken.is_empty() {
+            // No handler's beginning will bring that next write soon.
+            let (look, reap) = (&Look::default(), false);
+            self.write(Write {
+                exchange,
+                unrecorded,
+                look,
+                reap,
+            })
+            .await?;
+        }
+        Ok(reply)
+    }
+
     async fn locked<'a>(&mut self, endings: &'a [Ending]) -> Result<Vec<&'a Ending>, Fault> {
         let argument = (&self.place, endings);
         let locked = self
@@ -174,6 +243,6 @@ impl Consumer for SqlConsumer {
     }
 
     fn arrivals(&self) -> watch::Receiver<()> {
-        self.place.endpoint.arrivals(self.place.queue)
+        self.arrivals.clone()
     }
 }

@@ -92,7 +92,7 @@ pub(super) async fn locked(
     Row::firsts(connection.commit(query).await?)
 }
 
-fn endings<'a>(place: &Place, endings: impl Iterator<Item = &'a Ending>) -> String {
+pub(super) fn endings<'a>(place: &Place, endings: impl Iterator<Item = &'a Ending>) -> String {
     let (sql, mut script) = (place.endpoint.sql, String::new());
     let mut done = BTreeMap::<_, Vec<_>>::new();
     for Ending {

@@ -66,7 +66,7 @@ struct Shared {
     ids: OnceLock<Batches<IdRequest>>,
     /// For looking into the inbox, which can be slow.
     admin: Arc<Mutex<Link>>,
-    /// For sweeps and probes.
+    /// For sweeps, probes and workers' largest writes.
     upkeep: Arc<Mutex<Link>>,
     sweeper: OnceLock<Task>,
     listener: std::sync::Mutex<Weak<Task>>,
@@ -199,18 +199,13 @@ impl SqlInbox {
     ///
     /// However often it is called, the database is asked at most once a second.
     pub async fn is_healthy(&self) -> bool {
-        let (link, sql) = (Arc::clone(&self.0.upkeep), self.endpoint().sql);
-        let probe = move || {
+        let probe = || {
+            let (inbox, sql) = (self.clone(), self.endpoint().sql);
             // Each waits for a lock on its table, and for none on a row.
             let writes = ["ids", "inbox", "effects", "records", "sources", "leases"]
                 .map(|table| format!("DELETE FROM limbo_verify_{table} WHERE false;"));
             let write = writes.concat() + sql.await_standby();
-            async move {
-                let mut link = link.lock().await;
-                link.call_within(ADMIN, &write, |c, sql| c.commit(sql.clone()).boxed())
-                    .await?;
-                Ok(())
-            }
+            async move { Ok(inbox.commit(write).await?) }
         };
         self.0.group.is_healthy(probe).await
     }
@@ -268,11 +263,15 @@ impl SqlInbox {
         })
     }
 
+    /// Writes over the link for upkeep, so that a service needs none for searches.
     async fn commit(&self, script: String) -> Result<(), Error> {
-        let commit = self.ask(ADMIN, script, |c, (_, script)| {
-            c.commit(script.clone()).boxed()
-        });
-        commit.await.map(drop)
+        let link = Arc::clone(&self.0.upkeep);
+        on_background(async move {
+            let mut link = link.lock().await;
+            let commit = link.call_within(ADMIN, &script, |c, sql| c.commit(sql.clone()).boxed());
+            commit.await.map(drop)
+        })
+        .await
     }
 
     async fn ask<A: Send + Sync + 'static, T: Send + 'static>(

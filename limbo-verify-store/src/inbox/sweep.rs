@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 
 use super::endpoint::Endpoint;
 use super::{records, within_bytes};
+use crate::Error;
 use crate::sql::{Connection, Dialect, Fault, Link, Row, SILENCE};
 
 const SOONEST: Duration = Duration::from_secs(1);
@@ -19,15 +20,22 @@ pub(super) async fn keep_sweeping(endpoint: Arc<Endpoint>, link: Arc<Mutex<Link>
     let mut pause = SOONEST;
     loop {
         tokio::time::sleep(pause).await;
+        // The health probe shares this link, so a sweep does not wait out a lock on it.
         let mut link = link.lock().await;
-        let swept = link.call_within(SILENCE, &endpoint.sql, |c, sql| sweep(c, *sql).boxed());
+        let swept = link.call(&endpoint.sql, |c, sql| sweep(c, *sql).boxed());
+        let swept = tokio::time::timeout(SILENCE, swept);
         let kept = Duration::from_millis(endpoint.keeps_bodies().unwrap_or(0).unsigned_abs());
-        pause = match swept.await {
+        pause = match swept
+            .await
+            .unwrap_or_else(|_| Err(Link::silent(SILENCE).into()))
+        {
             Ok(true) => Duration::ZERO,
             Ok(false) if kept.is_zero() => INTERVAL,
             Ok(false) => (kept / 4).clamp(SOONEST, INTERVAL),
-            Err(error) => {
-                tracing::warn!(error = error.to_string(), "expired events were not removed");
+            Err(Fault::Locked(_)) => INTERVAL,
+            Err(fault) => {
+                let error = Error::from(fault).to_string();
+                tracing::warn!(error, "expired events were not removed");
                 6 * INTERVAL
             }
         };

@@ -24,7 +24,7 @@ const LANES_PASSED: usize = 128;
 const LANES_TAKEN: usize = 16;
 const EVENTS_A_LANE: usize = 32;
 /// Bodies of more bytes than this are worth the round trips that it takes to fetch them in binary.
-const LARGE: u64 = 512 << 10;
+const LARGE: u64 = 32 << 10;
 
 /// What a read of the queue found. An idle worker does nothing else.
 #[derive(Default)]
@@ -36,6 +36,22 @@ pub(super) struct Look {
     pub(super) can_reap: bool,
     pub(super) has_unfiled: bool,
     pub(super) more: bool,
+}
+
+impl Look {
+    /// Whether it found nothing but new events of short records.
+    pub(super) fn is_plain(&self) -> bool {
+        matches!(self.lanes[..], [] | [0]) && !(self.can_reap || self.has_unfiled || self.more)
+    }
+
+    /// What a plain look finds when there are events.
+    pub(super) fn assumed() -> Self {
+        let lanes = vec![0];
+        Self {
+            lanes,
+            ..Self::default()
+        }
+    }
 }
 
 impl Place {

@@ -102,8 +102,15 @@ impl Postgres {
     async fn open(&self) -> Result<PgConnection, Error> {
         let open = async {
             // A pool retries a refused connection until its time is up, and then hides the cause.
-            self.options().connect().await?.close().await?;
-            Ok(beside(&self.pool, self.options()).acquire().await?.detach())
+            let refusal = async {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                self.options().connect().await?.close().await
+            };
+            let pool = beside(&self.pool, self.options());
+            tokio::select! {
+                connection = pool.acquire() => Ok(connection?.detach()),
+                Err(error) = refusal => Err(error),
+            }
         };
         let opened = tokio::time::timeout(SILENCE, open).await;
         opened

@@ -15,6 +15,9 @@ use crate::inbox::Endpoint;
 const QUEUE: usize = 4096;
 const BATCH_REQUESTS: usize = 256;
 const BATCH_BYTES: usize = 4 << 20;
+/// With more callers than this about, a batch waits a moment for them.
+const BUSY: usize = 8;
+const GATHER: Duration = Duration::from_millis(1);
 /// How long a batch may take for a caller that never gives up.
 const LONGEST: Duration = Duration::from_secs(600);
 
@@ -63,6 +66,20 @@ impl<R: Request> Batches<R> {
     }
 }
 
+/// A batch so far, and its bytes.
+struct Gathered<R: Request>(Batch<R>, usize);
+
+impl<R: Request> Gathered<R> {
+    fn push(&mut self, request: (R, Caller<R>)) {
+        self.1 += request.0.bytes();
+        self.0.push(request);
+    }
+
+    fn is_full(&self) -> bool {
+        self.0.len() >= BATCH_REQUESTS || self.1 >= BATCH_BYTES
+    }
+}
+
 struct Writer<R: Request> {
     link: Link,
     endpoint: Arc<Endpoint>,
@@ -74,31 +91,35 @@ struct Writer<R: Request> {
 
 impl<R: Request> Writer<R> {
     async fn serve(mut self, mut queue: mpsc::Receiver<(R, Caller<R>)>) {
+        let mut expected = 0;
         loop {
-            let first = match self.again.pop_front() {
-                Some(part) => {
-                    self.send(part).await;
-                    queue.try_recv().ok()
-                }
+            let mut batch = Gathered(Vec::new(), 0);
+            match self.again.pop_front() {
+                Some(part) => self.send(part).await,
                 None => match queue.recv().await {
+                    Some(first) => batch.push(first),
                     None => return,
-                    first => first,
                 },
-            };
-            let (mut batch, mut bytes) = (Vec::new(), 0);
-            for request in first
-                .into_iter()
-                .chain(std::iter::from_fn(|| queue.try_recv().ok()))
-            {
-                bytes += request.0.bytes();
-                batch.push(request);
-                if batch.len() == BATCH_REQUESTS || bytes >= BATCH_BYTES {
-                    break;
-                }
             }
-            self.send(batch).await;
-            // Those just answered often ask again at once, and can then join the next batch.
-            tokio::task::yield_now().await;
+            // Those just answered often ask again at once. Without this wait, two halves of the
+            // callers would take turns at the disk for ever.
+            if expected > BUSY {
+                let returning = async {
+                    while batch.0.len() < expected && !batch.is_full() {
+                        batch.push(queue.recv().await?);
+                    }
+                    Some(())
+                };
+                let _ = tokio::time::timeout(GATHER, returning).await;
+            }
+            while !batch.is_full()
+                && let Ok(request) = queue.try_recv()
+            {
+                batch.push(request);
+            }
+            let answered = batch.0.len();
+            self.send(batch.0).await;
+            expected = answered + queue.len();
         }
     }
 

@@ -229,20 +229,10 @@ impl<D: Transactions> Transactional for SqlStore<D> {
                 Attempted::Verdict(Verdict::Done) => {}
                 unfinished => return Ok(unfinished),
             }
-            let (
-                qualifier,
-                Ticket {
-                    number, version, ..
-                },
-            ) = (&turn.tables.qualifier, ticket);
-            let finish = format!(
-                "UPDATE {qualifier}limbo_verify_inbox SET {}, attempts = attempts + 1
-                 WHERE number = {number} AND version = {version} AND state || '' = 'queued'
-                   AND (SELECT 1 FROM {qualifier}limbo_verify_effects WHERE key = {}) IS NULL
-                 RETURNING 1",
-                self.endpoint().finish(),
-                self.effect(event.event_key(), ticket.replay).0,
-            );
+            let (effect, _) = self.effect(event.event_key(), ticket.replay);
+            let finish = self
+                .endpoint()
+                .finish_in_tx(&turn.tables.qualifier, ticket, &effect);
             match run.wait_for(D::commit(tx, Some(finish))).await {
                 Ok(()) => Ok(Attempted::Committed),
                 Err(CommitError::Superseded) => Ok(Attempted::Interrupted),

@@ -159,7 +159,7 @@ impl Connection for Session {
 async fn make_durable(connection: &mut SqliteConnection) -> Result<String, Fault> {
     // `secure_delete` overwrites a body that is removed, which would otherwise stay in the file.
     let settings = "PRAGMA busy_timeout = 5000; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON;
-                    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY";
+                    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384";
     connection.execute(settings).await?;
     let (path, journal): (String, String) = sqlx::query_as(
         "SELECT file, journal_mode FROM pragma_database_list, pragma_journal_mode
