@@ -12,12 +12,14 @@ use crate::report::Report;
 use crate::rounds::{Rounds, per_second};
 
 const EVENTS: usize = 6_000;
+const BACKLOG: usize = 30_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Floor {
     Transaction,
     Statement,
     Accept,
+    Backlog,
 }
 
 pub async fn rows(report: &mut Report) {
@@ -30,15 +32,25 @@ pub async fn rows(report: &mut Report) {
                 ),
                 ("the upsert alone, as one statement", Floor::Statement),
                 ("our accepting alone, with no worker", Floor::Accept),
+                (
+                    "a backlog read and marked done, with no lease",
+                    Floor::Backlog,
+                ),
             ]
             .map(|(name, floor)| (format!("{}: {name}, a second", engine.name()), floor)),
         );
         rows.retain(|(name, _)| report.wants(name));
         let found = Rounds::of(3, &rows, async |&(_, floor)| {
             let database = Database::new(engine).await;
-            let trial = Trial::new(&database, Side::Ours, Work::Upsert, Campaign::of(EVENTS)).await;
+            let events = if floor == Floor::Backlog {
+                BACKLOG
+            } else {
+                EVENTS
+            };
+            let trial = Trial::new(&database, Side::Ours, Work::Upsert, Campaign::of(events)).await;
             let rate = match floor {
                 Floor::Accept => accept(&trial).await,
+                Floor::Backlog => backlog(&trial).await,
                 _ => upserts(&trial, floor).await,
             };
             database.remove().await;
@@ -80,6 +92,30 @@ async fn upserts(trial: &Trial<'_>, floor: Floor) -> f64 {
     let rate = per_second(EVENTS, began);
     pool.close().await;
     trial.work.check(trial.database, &trial.campaign).await;
+    rate
+}
+
+/// The least that a drain with history and records asks of our tables, from one connection: each
+/// body and history is read and each row updated, a thousand at a time, and nothing is decoded.
+async fn backlog(trial: &Trial<'_>) -> f64 {
+    const READ: &str = "
+        SELECT body, history FROM limbo_verify_inbox JOIN limbo_verify_records AS known
+        ON known.key = record_key WHERE number > $1 AND number <= $1 + 1000";
+    const MARK: &str = "
+        UPDATE limbo_verify_inbox SET state = 'done', finished_at = due_at
+        WHERE number > $1 AND number <= $1 + 1000";
+    trial.store_backlog().await;
+    let pool = Pool::open(&trial.database.url, 1).await;
+    let (began, mut read) = (Instant::now(), 0);
+    for after in (0..BACKLOG as i64).step_by(1000) {
+        either!(&pool, pool => {
+            read += sqlx::query(READ).bind(after).fetch_all(pool).await.unwrap().len();
+            sqlx::query(MARK).bind(after).execute(pool).await.unwrap();
+        });
+    }
+    let rate = per_second(BACKLOG, began);
+    pool.close().await;
+    assert_eq!(read, BACKLOG);
     rate
 }
 

@@ -65,14 +65,15 @@ async fn apply(
     let refused: Vec<_> = refused.collect();
     let mut done = HashSet::<Digest>::new();
     if !refused.is_empty() {
-        let (sql, now) = (endpoint.sql, endpoint.sql.now());
+        let sql = endpoint.sql;
+        // A mark that has expired since it refused the claim is still the reason.
         let given = sql.given(&Table(vec![(
             "key",
             Column::bytes(&refused, |r| &r.key[..]),
         )]));
         let query = format!(
             "SELECT key FROM {given}
-             WHERE (SELECT token IS NULL AND expires_at > {now} FROM limbo_verify_ids WHERE key = given.key)
+             WHERE (SELECT token IS NULL FROM limbo_verify_ids WHERE key = given.key)
                 OR (SELECT state = 'done' OR replays > 0 FROM limbo_verify_inbox WHERE key = given.key)"
         );
         done = Row::firsts(connection.read(query).await?)?;

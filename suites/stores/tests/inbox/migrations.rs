@@ -161,7 +161,7 @@ async fn a_kill_in_mid_migration_leaves_all_to_do_again(db: Db) {
     let db = format_1(db).await;
     let stall = match db.is_sqlite() {
         true => "CREATE TRIGGER stall BEFORE UPDATE ON limbo_verify_format BEGIN
-                 INSERT INTO activity VALUES (zeroblob(16e6), '');
+                 INSERT INTO activity VALUES (zeroblob(32e6), '');
                  SELECT count(*) FROM (WITH RECURSIVE n (i) AS (
                      SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 1e11) SELECT i FROM n); END",
         false => "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
