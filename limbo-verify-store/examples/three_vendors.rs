@@ -77,7 +77,9 @@ async fn on_sms(event: Event<Labyrinthe>, tx: &mut PgConnection) -> sqlx::Result
 async fn on_limai(app: App, event: Event<LimAi>) -> sqlx::Result<()> {
     // In place of fetching and importing the document.
     tokio::time::sleep(Duration::from_secs(2)).await;
-    save(event.current(), &mut *app.pool.acquire().await?).await
+    let mut tx = app.pool.begin().await?;
+    save(event.current(), &mut tx).await?;
+    tx.commit().await
 }
 
 /// The current status follows from all of a record's events, so it is right in any order.

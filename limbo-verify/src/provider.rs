@@ -97,7 +97,7 @@ pub trait Provider: Clone + Debug + Send + Sync + Unpin + 'static {
 
     /// The event that gives a record its status. By default that is the one with the highest
     /// order, and among equals the last to arrive.
-    fn current(history: &History) -> Option<Arrival<'_>> {
+    fn settle(history: &History) -> Option<Arrival<'_>> {
         history.newest()
     }
 

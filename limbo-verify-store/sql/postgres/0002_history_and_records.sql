@@ -79,15 +79,18 @@ BEGIN
 
     -- Finishes an event in its handler's transaction, unless it has changed or `once_in_tx` has applied
     -- it. That happens once an event, and as a function it is not planned each time.
-    CREATE FUNCTION limbo_verify_finish(its_number bigint, its_version bigint, effect bytea, keep_millis bigint)
+    CREATE FUNCTION limbo_verify_finish(place text, its_number bigint, its_version bigint, effect bytea, keep_millis bigint)
     RETURNS boolean LANGUAGE plpgsql
-    SET search_path FROM CURRENT SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $finish$
+    SET search_path = pg_catalog SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $finish$
     BEGIN
+        PERFORM set_config('search_path', place, true);  -- until the function returns
         UPDATE limbo_verify_inbox
-        SET state = 'done', version = version + 1, crash = 0, finished_at = now(), attempts = attempts + 1,
+        SET state = 'done', version = version + 1, crash = 0, finished_at = statement_timestamp(),
+            attempts = attempts + 1,
             body = CASE WHEN keep_millis > 0 THEN body END,
             last_error = CASE WHEN keep_millis > 0 THEN last_error END,
-            due_at = now() + CASE WHEN keep_millis > 0 THEN keep_millis * interval '1 millisecond' ELSE retention END
+            due_at = statement_timestamp()
+                + CASE WHEN keep_millis > 0 THEN keep_millis * interval '1 millisecond' ELSE retention END
         WHERE number = its_number AND version = its_version AND state || '' = 'queued'
           AND NOT EXISTS (SELECT FROM limbo_verify_effects WHERE key = effect);
         RETURN FOUND;

@@ -56,13 +56,15 @@ impl SqlConsumer {
     pub(super) fn new(inbox: &SqlInbox, worker: Subscription) -> Self {
         let endpoint = Arc::clone(inbox.endpoint());
         let arrivals = endpoint.arrivals(endpoint.queue(worker.provider));
+        let token = i64::from(endpoint.database.owner()) << 32
+            | (Token::random().get() >> 32).cast_signed();
         Self {
             link: Link::new(&endpoint.database),
             place: Place {
                 queue: endpoint.queue(worker.provider),
                 endpoint,
                 worker,
-                token: (Token::random().get() >> 1).cast_signed(),
+                token,
             },
             patience: SILENCE,
             lanes: take::SHARED,

@@ -80,7 +80,8 @@ impl Endpoint {
         let (number, version) = (ticket.number, ticket.version);
         match self.sql {
             Dialect::Postgres => format!(
-                "SELECT WHERE {qualifier}limbo_verify_finish({number}, {version}, {effect}, {})",
+                "SELECT WHERE {qualifier}limbo_verify_finish({}, {number}, {version}, {effect}, {})",
+                self.sql.text(qualifier.trim_end_matches('.')),
                 self.keeps_bodies().unwrap_or(KEEP_BODIES)
             ),
             Dialect::Sqlite => format!(

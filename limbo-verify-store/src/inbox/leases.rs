@@ -11,7 +11,7 @@ use limbo_verify::backend::{Ending, Exchange, Next, Reply, Ticket};
 use super::consumer::Place;
 use super::take::{self, Look};
 use crate::driver::millis;
-use crate::sql::{Connection, Fault, Row};
+use crate::sql::{Connection, Dialect, Fault, Row};
 
 pub(super) struct Write<'a> {
     pub(super) exchange: &'a Exchange,
@@ -164,8 +164,21 @@ fn recheck(place: &Place, ticket: &Ticket) -> String {
 fn reap(place: &Place) -> String {
     let sql = place.endpoint.sql;
     let ended = format!("queue = {} AND expires_at <= {}", place.queue, sql.now());
+    // A frozen or vanished worker's transactions would keep their locks on the user's rows.
+    let end_transactions = match sql {
+        Dialect::Sqlite => String::new(),
+        Dialect::Postgres => format!(
+            "WITH gone AS MATERIALIZED (
+                 SELECT pid FROM pg_stat_activity WHERE usename = current_user AND application_name IN (
+                     SELECT 'limbo-verify handler ' || (worker >> 32) FROM limbo_verify_leases
+                     WHERE {ended} AND worker >> 32 <> {}))
+             SELECT FROM gone WHERE pg_terminate_backend(pid) IS NULL;",
+            place.token >> 32
+        ),
+    };
     format!(
-        "UPDATE limbo_verify_inbox SET version = version + 1,
+        "{end_transactions}
+         UPDATE limbo_verify_inbox SET version = version + 1,
              crash = CASE WHEN number IN ({}) THEN 2 WHEN crash = 0 THEN 1 ELSE crash END
          WHERE {} AND state || '' = 'queued';
          DELETE FROM limbo_verify_leases WHERE {ended};",

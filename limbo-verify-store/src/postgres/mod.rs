@@ -164,6 +164,10 @@ impl Database for Postgres {
         Ok((Box::new(session), found))
     }
 
+    fn owner(&self) -> u32 {
+        self.share.owner
+    }
+
     /// A pooler in transaction mode passes nothing on, and workers are left with their polling.
     async fn listen(&self, heard: &(dyn for<'a> Fn(&'a str) + Sync)) {
         loop {

@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use limbo_verify::receiver::async_trait;
-use sqlx::{Connection, PgConnection, PgPool, Transaction};
+use limbo_verify::receiver::{Token, async_trait};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, Transaction};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -28,6 +28,7 @@ type Tx = Transaction<'static, sqlx::Postgres>;
 pub(super) struct Share {
     pool: PgPool,
     permits: Arc<Semaphore>,
+    pub(super) owner: u32,
     /// Each has begun its next transaction in the message that committed the last. That saves a
     /// round trip, and the two that the pool spends on testing a connection.
     spare: Mutex<Vec<(Tx, Instant)>>,
@@ -48,11 +49,19 @@ impl Share {
                 let share = Arc::new(Self {
                     pool: pool.clone(),
                     permits: Arc::new(Semaphore::new((all - all.div_ceil(4)).max(1))),
+                    owner: (Token::random().get() >> 33) as u32,
                     spare: Mutex::default(),
                 });
                 shares.push(Arc::downgrade(&share));
                 share
             })
+    }
+
+    fn begin(&self) -> String {
+        format!(
+            "BEGIN; SET LOCAL application_name = 'limbo-verify handler {}'",
+            self.owner
+        )
     }
 
     fn spare(&self) -> MutexGuard<'_, Vec<(Tx, Instant)>> {
@@ -115,8 +124,9 @@ impl Transactions for Postgres {
             if !is_its_own {
                 return Err(Error::Setup(
                     "a pooler in transaction mode, such as PgBouncer, mixes up the prepared \
-                     statements of handlers' transactions: add `statement-cache-capacity=0` to the \
-                     URL, or use session mode"
+                     statements of handlers' transactions: use session mode, or have the pooler \
+                     track them (`max_prepared_statements`). `statement-cache-capacity=0` in the URL \
+                     also works, but only if every query on the pool is inside a transaction"
                         .into(),
                 ));
             }
@@ -134,7 +144,11 @@ impl Transactions for Postgres {
             .filter(|(_, since)| since.elapsed() < 2 * REUSE);
         let tx = match spare {
             Some((tx, _)) => tx,
-            None => share.pool.begin().await.map_err(failure)?,
+            None => share
+                .pool
+                .begin_with(AssertSqlSafe(share.begin()))
+                .await
+                .map_err(failure)?,
         };
         let mut open = Open {
             share,
@@ -153,8 +167,9 @@ impl Transactions for Postgres {
         // Only an error can keep a message from its COMMIT, hence the division.
         let last = last.map(|last| format!("WITH last AS ({last}) SELECT 1 / count(*) FROM last;"));
         let all = format!(
-            "SAVEPOINT limbo_verify; RELEASE limbo_verify; {}{DURABLY} COMMIT; BEGIN",
-            last.as_deref().unwrap_or_default()
+            "SAVEPOINT limbo_verify; RELEASE limbo_verify; {}{DURABLY} COMMIT; {}",
+            last.as_deref().unwrap_or_default(),
+            open.share.begin(),
         );
         match open.run(all).await {
             Ok(_) => {

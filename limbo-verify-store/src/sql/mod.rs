@@ -71,6 +71,12 @@ pub(crate) trait Database: Send + Sync + 'static {
     /// Opens a connection to tables that it neither creates nor migrates, and gives their format.
     async fn connect_as_found(&self) -> Result<(Box<dyn Connection>, i64), Fault>;
 
+    /// Names this process's handlers' transactions at the server, in 31 bits. Workers' tokens begin
+    /// with it, so that the transactions of one that is gone can be found and ended.
+    fn owner(&self) -> u32 {
+        0
+    }
+
     /// Passes on what other processes [announce](Dialect::announce), for as long as it is polled.
     async fn listen(&self, heard: &(dyn for<'a> Fn(&'a str) + Sync));
 }

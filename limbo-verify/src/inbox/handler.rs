@@ -44,7 +44,7 @@ impl From<()> for Verdict {
 #[diagnostic::on_unimplemented(
     message = "`handle` needs a function of `Event<{P}>`, or of the state and `Event<{P}>`",
     label = "this takes other arguments",
-    note = "the state is `{S}`: for another, call `.state(…)` first, and take it by value",
+    note = "the state is `{S}`: for another, call `.with_state(…)` on the store or `.state(…)` here first, and take it by value",
     note = "a handler that also takes a connection goes to `in_tx`, not `handle`"
 )]
 pub trait Handler<P: Provider, S, Shape>: Send + Sync + 'static {
@@ -58,7 +58,7 @@ pub trait Handler<P: Provider, S, Shape>: Send + Sync + 'static {
 #[diagnostic::on_unimplemented(
     message = "`in_tx` needs an `async fn` of `Event<{P}>` and `&mut {C}`, with or without the state before them",
     label = "this is a closure, or takes other arguments",
-    note = "the state is `{S}`: for another, call `.state(…)` first, and take it by value",
+    note = "the state is `{S}`: for another, call `.with_state(…)` on the store or `.state(…)` here first, and take it by value",
     note = "in place of a closure, give the name of an `async fn`",
     note = "a handler that takes no connection goes to `handle`, not `in_tx`"
 )]

@@ -79,7 +79,7 @@ impl Provider for Labyrinthe {
         record::change(event)
     }
 
-    fn current(history: &History) -> Option<Arrival<'_>> {
+    fn settle(history: &History) -> Option<Arrival<'_>> {
         record::current(history)
     }
 }

@@ -113,7 +113,7 @@ impl Provider for LimAi {
         record::change(event)
     }
 
-    fn current(history: &History) -> Option<Arrival<'_>> {
+    fn settle(history: &History) -> Option<Arrival<'_>> {
         record::current(history)
     }
 }

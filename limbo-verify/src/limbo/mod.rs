@@ -87,7 +87,7 @@ impl Provider for Limbo {
         record::change(event)
     }
 
-    fn current(history: &History) -> Option<Arrival<'_>> {
+    fn settle(history: &History) -> Option<Arrival<'_>> {
         record::current(history)
     }
 }

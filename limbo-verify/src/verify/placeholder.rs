@@ -75,8 +75,7 @@ fn is_mask(text: &str) -> bool {
     let mut signs = text.chars().filter(|c| !text.starts_with(*c));
     let second = signs.next();
     let is_two_signs = signs.all(|c| Some(c) == second) && !text.contains(char::is_alphanumeric);
-    // The manual's own commands use `whsec_…`.
-    (is_two_signs && text != "…")
+    is_two_signs
         || (text.len() >= 3 && text.trim_matches(['x', 'X']).is_empty())
         || text.contains("****")
         || text.contains("••••")

@@ -38,10 +38,10 @@ impl History {
         self.trim();
     }
 
-    /// The status by [`P`'s rule](Provider::current), as the event `id` is to see it. An empty
+    /// The status by [`P`'s rule](Provider::settle), as the event `id` is to see it. An empty
     /// history has none.
     pub fn current<P: Provider>(&self, record: &str, id: &str) -> Option<Current> {
-        let Arrival { mark, status } = P::current(self)?;
+        let Arrival { mark, status } = P::settle(self)?;
         let is_this_event = mark.id_hash == step::hash(id);
         Some(Current::new(record, status.to_owned(), is_this_event))
     }

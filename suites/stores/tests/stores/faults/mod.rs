@@ -4,6 +4,7 @@ mod blocking;
 mod errors;
 mod file;
 mod health;
+mod left_open;
 mod links;
 mod locked_rows;
 mod locked_tables;
