@@ -93,6 +93,11 @@ pub enum SecretProblem {
     /// A key file over 64 KiB.
     #[error("is over 64 KiB, which is too large for a key file")]
     TooLarge,
+    /// A receiver was started with keys whose end dates have all passed.
+    #[error(
+        "holds only keys that have ended, so every delivery would be refused: add a current one"
+    )]
+    Ended,
 }
 
 /// Why a delivery was not acknowledged.

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use indicatif::ProgressBar;
-use limbo_verify_store::{Action, Entry, Filter, Skipped, SqlInbox};
+use limbo_verify_store::{Action, Entry, Filter, Skipped, SqlInbox, State};
 use serde::Serialize;
 use tokio::task::JoinHandle;
 
 use super::filters::{Filters, Stage};
-use super::read::{why_gone, why_none};
+use super::read::{number, why_gone, why_none};
 use super::spinner;
 use crate::failure::Failure;
 use crate::output::{self, say};
@@ -18,7 +18,7 @@ use crate::store::{StoreArgs, unusable};
 #[derive(clap::Args)]
 pub(super) struct Choice {
     /// The events' numbers, from `list`
-    #[arg(value_name = "NUMBER")]
+    #[arg(value_name = "NUMBER", value_parser = number)]
     numbers: Vec<u64>,
     /// Print what would be done, and change nothing
     #[arg(long)]
@@ -43,38 +43,41 @@ impl Choice {
         providers: &[String],
         store: &StoreArgs,
     ) -> Result<(), Failure> {
-        let (mut filter, (verb, past)) = (self.filters.among(providers)?, words(action));
+        let (filter, (verb, past)) = (self.filters.among(providers)?, words(action));
         if self.numbers.is_empty() && [Filter::default(), Filter::all()].contains(&filter) {
             return Err(Failure::setup(format_args!(
                 "say which events to {verb}: give numbers, or a filter such as --id, --type or --since"
             )));
         }
-        let inbox = &match self.dry_run {
-            true => reader,
-            false => store.inbox_to_change().await?,
+        let after = self.after.unwrap_or(0);
+        let searches = match self.numbers.is_empty() {
+            true => vec![(filter, after)],
+            false => by_number(&filter, &self.numbers, self.after),
+        };
+        let is_old = reader.needs_migration().await.map_err(unusable)?;
+        let inbox = &if self.dry_run || is_old && !would_change(&reader, action, &searches).await? {
+            reader
+        } else {
+            let inbox = store.inbox_to_change().await?;
+            if is_old {
+                say(
+                    "migrated the tables to format 2: upgrade any service that still runs 0.1.0 on them",
+                );
+            }
+            inbox
         };
         let mut run = Run {
             action,
             is_dry: self.dry_run,
             interrupt: interrupt()?,
             spinner: spinner(),
-            reached: self.after.unwrap_or(0),
+            reached: after,
             changed: 0,
             skipped: 0,
         };
         let result = async {
-            if self.numbers.is_empty() {
-                return run.apply(inbox, &filter, self.after.unwrap_or(0)).await;
-            }
-            let reached = self
-                .numbers
-                .iter()
-                .position(|&number| Some(number) == self.after);
-            let (before, rest) = self.numbers.split_at(reached.map_or(0, |place| place + 1));
-            let mut seen: HashSet<_> = before.iter().collect();
-            for &number in rest.iter().filter(|number| seen.insert(number)) {
-                (filter.number, filter.any_state) = (Some(number), true);
-                run.apply(inbox, &filter, 0).await?;
+            for (filter, after) in &searches {
+                run.apply(inbox, filter, *after).await?;
             }
             Ok(())
         };
@@ -101,6 +104,40 @@ impl Choice {
             ))),
         }
     }
+}
+
+/// A filter, and the number that its search goes on from.
+type Search = (Filter, u64);
+
+/// A search for each of `numbers` that comes later than `after`, once.
+fn by_number(filter: &Filter, numbers: &[u64], after: Option<u64>) -> Vec<Search> {
+    let reached = numbers.iter().position(|&number| Some(number) == after);
+    let (before, rest) = numbers.split_at(reached.map_or(0, |place| place + 1));
+    let mut seen: HashSet<_> = before.iter().collect();
+    let search = |&number| {
+        let mut filter = filter.clone();
+        (filter.number, filter.any_state) = (Some(number), true);
+        (filter, 0)
+    };
+    let rest = rest.iter().filter(|number| seen.insert(number));
+    rest.map(search).collect()
+}
+
+async fn would_change(
+    reader: &SqlInbox,
+    action: Action,
+    searches: &[Search],
+) -> Result<bool, Failure> {
+    for (filter, after) in searches {
+        let bulk = reader.apply(action, filter).map_err(unusable)?;
+        let mut bulk = bulk.after(*after).dry_run();
+        while let Some(page) = bulk.next_page().await.map_err(unusable)? {
+            if page.iter().any(|(_, result)| result.is_ok()) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 struct Run {
@@ -170,7 +207,11 @@ impl Run {
             None if filter.id.is_some() && after == 0 => {
                 Err(Failure::failed(why_none(inbox, filter).await?))
             }
-            None => Ok(()),
+            None => {
+                let why = why_none(inbox, filter).await?;
+                self.spinner.suspend(|| say(why));
+                Ok(())
+            }
         }
     }
 
@@ -178,6 +219,12 @@ impl Run {
         let state = entry.state;
         match (skipped, why_gone(entry)) {
             (Skipped::NoBody, Some(why)) => why.into(),
+            (Skipped::Unfinished, _) if self.action == Action::Replay && state == State::Parked => {
+                "it is parked: `requeue` runs it again".into()
+            }
+            (Skipped::Unfinished, _) if self.action == Action::Erase && state == State::Running => {
+                "it is running: let it finish, then erase it".into()
+            }
             (Skipped::Unfinished, _) if self.action == Action::Erase => {
                 format!("it is {state}: let it finish or drop it, then erase it")
             }

@@ -1,7 +1,6 @@
 //! Which events a command is about.
 
 use clap::ValueEnum;
-use clap::builder::NonEmptyStringValueParser;
 use limbo_verify::Timestamp;
 use limbo_verify_store::{Filter, State};
 
@@ -28,9 +27,9 @@ pub(super) struct Filters {
     /// Only those that arrived before this
     #[arg(long, value_name = "TIME", value_parser = since, help_heading = "Filters")]
     until: Option<Timestamp>,
-    /// Only those whose body holds exactly this text
+    /// Only those whose body holds this text, as it is or with JSON escapes
     #[arg(long, value_name = "TEXT", help_heading = "Filters")]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    #[arg(value_parser = not_blank)]
     containing: Option<String>,
 }
 
@@ -93,6 +92,13 @@ impl Identity {
         let provider = self.provider.map(|given| provider(&given, providers));
         filter.provider = provider.transpose()?;
         Ok(filter)
+    }
+}
+
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("blank text would match nearly every event"),
+        _ => Ok(text.into()),
     }
 }
 

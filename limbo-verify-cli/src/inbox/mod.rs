@@ -18,6 +18,9 @@ use crate::store::StoreArgs;
 
 /// Find, read, requeue, drop, replay or erase the events in an inbox
 #[derive(clap::Args)]
+#[command(mut_arg("store", |store| {
+    store.help("sqlite:PATH or postgres://...; put one with a password in the variable")
+}))]
 #[command(after_help = "\
 Examples:
   limbo-verify inbox status --store sqlite:events.db --name billing

@@ -22,9 +22,7 @@ const STATUS: &[Column<Status>] = &[
     ("RUNNING", |s| Some(s.counts.running.to_string())),
     ("PARKED", |s| Some(s.counts.parked.to_string())),
     ("DONE", |s| Some(s.done.to_string())),
-    ("DROPPED", |s| {
-        (s.dropped > 0).then(|| s.dropped.to_string())
-    }),
+    ("DROPPED", |s| Some(s.dropped.to_string())),
     ("OLDEST WAIT", |s| {
         let age = SignedDuration::from_secs(s.oldest_waiting_secs?.cast_signed());
         Some(format!("{age:#}"))
@@ -45,6 +43,7 @@ const LIST: &[Column<Entry>] = &[
     ("PROVIDER", |e| Some(e.provider.clone())),
     ("TENANT", |e| e.tenant.clone()),
     ("TYPE", |e| Some(e.kind.clone())),
+    ("STATUS", |e| e.status.clone()),
     ("ID", |e| Some(e.id.clone())),
     ("LAST ERROR", |e| e.last_error.clone()),
 ];
@@ -56,11 +55,13 @@ pub(super) async fn status(inbox: &SqlInbox) -> Result<(), Failure> {
 pub(super) async fn list(inbox: &SqlInbox, mut filter: Filter) -> Result<(), Failure> {
     filter.any_state |= filter.record.is_some();
     let spinner = spinner();
-    let visit = async |page: &[Entry]| spinner.suspend(|| print(LIST, page));
+    let mut columns = LIST.to_vec();
+    columns.retain(|(heading, _)| *heading != "STATUS" || filter.record.is_some());
+    let visit = async |page: &[Entry]| spinner.suspend(|| print(&columns, page));
     if !pages(inbox, &filter, visit).await? {
         let why = why_none(inbox, &filter).await?;
         let advice = match filter.state.is_none() && !filter.any_state {
-            true => " among the unfinished: add --state all for the rest",
+            true => "; only the unfinished were searched, so add --state all for the rest",
             false => "",
         };
         spinner.suspend(|| say(format_args!("{why}{advice}")));
@@ -71,7 +72,7 @@ pub(super) async fn list(inbox: &SqlInbox, mut filter: Filter) -> Result<(), Fai
 #[derive(clap::Args)]
 pub(super) struct Show {
     /// The event's number, from `list`
-    #[arg(required_unless_present = "id", conflicts_with = "id")]
+    #[arg(required_unless_present = "id", conflicts_with = "id", value_parser = number)]
     number: Option<u64>,
     /// Print only the bytes that were signed
     #[arg(long)]
@@ -160,9 +161,12 @@ pub(super) async fn why_none(inbox: &SqlInbox, filter: &Filter) -> Result<String
         }
         (None, Some(id)) => {
             named.id = Some(id.clone());
-            format!("the id {id:?} never arrived, or so long ago that it has been forgotten")
+            format!(
+                "the id {id:?} never arrived, or so long ago that it has been forgotten; for a \
+                 forwarded request, give its webhook-event-id header, not webhook-id"
+            )
         }
-        (None, None) => return Ok("no event matches".into()),
+        (None, None) => return Ok(format!("no event matches{}", hints(filter))),
     };
     let found = inbox.list(&named, 0, 1).await.map_err(unusable)?;
     Ok(found
@@ -170,6 +174,28 @@ pub(super) async fn why_none(inbox: &SqlInbox, filter: &Filter) -> Result<String
         .map_or(unknown, |Entry { number, state, .. }| {
             format!("event {number} is {state}, and does not match the other filters")
         }))
+}
+
+/// The likely slips in a filter that matched nothing.
+fn hints(filter: &Filter) -> String {
+    let mut hints = String::new();
+    if let Some(record) = &filter.record
+        && (record.split_once(':')).is_none_or(|(kind, _)| kind.contains(char::is_uppercase))
+    {
+        hints += "; a record is its kind in lower case and its id, such as album:123, message:m1 or file:f1";
+    }
+    if let Some(text) = &filter.containing {
+        hints += "; --containing is literal, so case and spaces count";
+        if text.starts_with('+') {
+            hints += ": try it without the +";
+        }
+    }
+    hints
+}
+
+pub(super) fn number(text: &str) -> Result<u64, &'static str> {
+    text.parse()
+        .map_err(|_| "expected a number from `list`; give an event's id with --id")
 }
 
 fn no_number(number: u64) -> String {

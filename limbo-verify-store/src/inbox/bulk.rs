@@ -89,7 +89,8 @@ impl SqlInbox {
         let mut filter = filter.clone();
         if matches!(action, Action::Replay | Action::Erase) {
             filter.any_state = true;
-            if filter == Filter::all() || filter.containing.as_deref() == Some("") {
+            let text = filter.containing.as_deref();
+            if filter == Filter::all() || text.is_some_and(|text| text.trim().is_empty()) {
                 return Err(Error::Setup("replaying and erasing need a filter".into()));
             }
         }

@@ -140,7 +140,7 @@ pub struct Filter {
     pub since: Option<Timestamp>,
     /// Only those that arrived before this.
     pub until: Option<Timestamp>,
-    /// Only those whose body holds exactly this text.
+    /// Only those whose body holds this text, as it is or with the usual JSON escapes.
     pub containing: Option<String>,
 }
 

@@ -11,6 +11,7 @@ mod leases;
 mod put;
 mod records;
 mod search;
+mod spellings;
 mod status;
 mod sweep;
 mod take;
@@ -106,6 +107,13 @@ impl SqlInbox {
         let inbox = Self::on(Arc::new(ReadOnly(database)), name);
         inbox.settle(false).await?;
         Ok(inbox)
+    }
+
+    /// Whether the tables are in an older format. Migrating them, as any handle but a
+    /// [read-only](Self::open_read_only) one does, stops the replicas of an older version.
+    pub async fn needs_migration(&self) -> Result<bool, Error> {
+        let database = Arc::clone(&self.endpoint().database);
+        on_background(async move { Ok(database.connect_as_found().await?.1 == 1) }).await
     }
 
     async fn at(url: &str, name: &str, may_create: bool) -> Result<Self, Error> {

@@ -7,7 +7,7 @@ use limbo_verify::{Bytes, Timestamp};
 
 use super::endpoint::Endpoint;
 use super::entry::{BodyState, Entry, Filter, State};
-use super::{SqlInbox, status};
+use super::{SqlInbox, spellings, status};
 use crate::Error;
 use crate::sql::{Column, Connection, Dialect, Fault, Mode, Row, Table, separated};
 
@@ -114,12 +114,15 @@ async fn search(
         tests.extend(time.map(|time| format!("received_at {comparison} {time}")));
     }
     // It may be personal, so it is bound, and stays out of the server's log.
-    let text = [filter.containing.as_deref().map(str::as_bytes)];
-    let text = text[0].map(|_| Table(vec![("part", Column::Bytes(text.to_vec()))]));
-    let part = text
-        .iter()
-        .map(|text| format!("(SELECT part FROM {})", sql.bound(text)));
-    tests.extend(part.map(|part| sql.contains("body", &part)));
+    let spellings = filter.containing.as_deref().map(spellings::of);
+    let text = spellings.as_ref().map(|spellings| {
+        let parts = spellings.iter().map(|part| Some(part.as_bytes()));
+        Table(vec![("part", Column::Bytes(parts.collect()))])
+    });
+    tests.extend(text.iter().map(|text| {
+        let (parts, holds) = (sql.bound(text), sql.contains("body", "part"));
+        format!("EXISTS (SELECT 1 FROM {parts} WHERE {holds})")
+    }));
     tests.extend(
         filter
             .state

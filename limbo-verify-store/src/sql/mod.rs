@@ -150,8 +150,14 @@ impl From<sqlx::Error> for Fault {
 }
 
 pub(crate) fn failure(error: sqlx::Error) -> Error {
-    let code = error.as_database_error().and_then(|refusal| refusal.code());
-    Error::caused(error.to_string(), code.map(Into::into), error)
+    let refusal = error.as_database_error();
+    let code = refusal.and_then(|refusal| refusal.code());
+    // The driver's own text ends in a line number of the server's source code.
+    let message = refusal.map_or_else(
+        || error.to_string(),
+        |refusal| format!("error returned from database: {}", refusal.message()),
+    );
+    Error::caused(message, code.map(Into::into), error)
 }
 
 /// A pool with the settings of `pool`, its `after_connect` included, but outside its limit.

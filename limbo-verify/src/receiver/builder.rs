@@ -232,7 +232,7 @@ impl<P: Provider> Builder<P> {
         let clock = self.window.clock.clone();
         Ok(Gate {
             keys: match self.source {
-                Source::Keys(keys) => KeySource::Shared(KeyRing::new(keys, clock)),
+                Source::Keys(keys) => KeySource::Shared(KeyRing::new(keys, clock)?),
                 Source::File(path) => KeySource::Shared(key_file::follow(P::NAME, path, clock)?),
                 Source::Tenants(tenants) => KeySource::Tenants(tenants?),
             },

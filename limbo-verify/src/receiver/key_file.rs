@@ -17,7 +17,7 @@ pub(super) fn follow(
     clock: Clock,
 ) -> Result<Arc<KeyRing>, SetupError> {
     let first = Keys::from_file(&path)?;
-    let current = KeyRing::new(first.clone(), clock);
+    let current = KeyRing::new(first.clone(), clock)?;
     tokio::spawn(reread(provider, path, Ok(first), Arc::downgrade(&current)));
     Ok(current)
 }
@@ -43,6 +43,7 @@ async fn reread(provider: &str, path: PathBuf, mut acted_on: Reading, current: W
             }
             acted_on = reading.clone();
         }
+        current.report_if_ended(provider);
         last = reading;
     }
 }

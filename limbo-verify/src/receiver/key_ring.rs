@@ -1,5 +1,6 @@
 //! A receiver's keys, and the rules for replacing them while it runs.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::{ArcSwap, Guard};
@@ -15,15 +16,35 @@ pub(super) struct KeyRing {
     /// The current keys, and each earlier one that is short or was given an end date.
     known: Mutex<Vec<Secret>>,
     clock: Clock,
+    had_ended: AtomicBool,
 }
 
 impl KeyRing {
-    pub(super) fn new(keys: Keys, clock: Clock) -> Arc<Self> {
-        Arc::new(Self {
+    pub(super) fn new(keys: Keys, clock: Clock) -> Result<Arc<Self>, SetupError> {
+        if have_ended(&keys, &clock) {
+            return Err(SecretProblem::Ended.of(match &keys.file {
+                Some(file) => format!("the key file {:?}", file.path),
+                None => "the list of keys".into(),
+            }));
+        }
+        Ok(Arc::new(Self {
             known: Mutex::new(keys.secrets().to_vec()),
             current: ArcSwap::from_pointee(keys),
             clock,
-        })
+            had_ended: AtomicBool::new(false),
+        }))
+    }
+
+    /// Says so, once, when no key is left.
+    #[cold]
+    pub(super) fn report_if_ended(&self, provider: &str) {
+        let ended = have_ended(&self.load(), &self.clock);
+        if !self.had_ended.swap(ended, Relaxed) && ended {
+            tracing::error!(
+                provider,
+                "every key has ended, so every delivery is refused"
+            );
+        }
     }
 
     #[inline]
@@ -67,6 +88,7 @@ impl KeyRing {
 
         self.current.store(Arc::new(Keys::new(secrets.clone())?));
         tracing::info!(provider, keys = secrets.len(), "keys replaced");
+        self.report_if_ended(provider);
         known.retain(|old| {
             let is_current = secrets.iter().any(|new| new.expose() == old.expose());
             !is_current && (old.end().is_some() || is_short(old))
@@ -74,6 +96,11 @@ impl KeyRing {
         known.extend(secrets);
         Ok(())
     }
+}
+
+fn have_ended(keys: &Keys, clock: &Clock) -> bool {
+    let now = clock.now();
+    keys.secrets().iter().all(|key| key.has_ended(now))
 }
 
 fn is_short(secret: &Secret) -> bool {

@@ -66,7 +66,8 @@ impl<P: Provider> Gate<P> {
             let (verified, tenant) = match (&self.keys, tenant) {
                 (KeySource::Shared(keys), None) => (
                     self.window
-                        .verify(keys.load().secrets(), &body, &signature)?,
+                        .verify(keys.load().secrets(), &body, &signature)
+                        .inspect_err(|_| keys.report_if_ended(P::NAME))?,
                     None,
                 ),
                 (KeySource::Tenants(tenants), Some(name)) => {

@@ -164,3 +164,30 @@ async fn a_line_cut_before_an_end_date_still_to_come_keeps_that_date() {
         assert_eq!(accepted(&receiver).await, expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_have_all_ended_are_refused_at_the_start_and_logged_later() {
+    use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+    static TIME: AtomicI64 = AtomicI64::new(0);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("{ONE} until 2030-03-17T17:46:39Z\n")).unwrap();
+    for is_followed in [true, false] {
+        let start = || {
+            let builder = match is_followed {
+                true => Receiver::<Limbo>::with_key_file(file.path()),
+                false => Receiver::builder(Verifier::new(Keys::from_file(&file).unwrap())),
+            };
+            let clock = Clock::from_fn(|| Timestamp::from_second(TIME.load(Relaxed)).unwrap());
+            builder.clock(clock).start(MemoryStore::new())
+        };
+        TIME.store(NOW - 2, Relaxed);
+        let receiver = start().await.unwrap();
+        log::take();
+        TIME.store(NOW, Relaxed);
+        assert!(accepted(&receiver).await.is_empty());
+        sleep(2).await;
+        assert_eq!(log::take().matches("every key has ended").count(), 1);
+        let error = start().await.unwrap_err().to_string();
+        assert!(error.contains("only keys that have ended"), "{error}");
+    }
+}

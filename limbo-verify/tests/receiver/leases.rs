@@ -246,3 +246,15 @@ async fn a_handlers_own_log_lines_name_its_event() {
         "{text}"
     );
 }
+
+#[tokio::test]
+async fn a_change_of_health_is_logged_once_with_its_cause() {
+    let (store, receiver) = start(builder()).await;
+    store.set(Health::Down);
+    log::take();
+    assert!(!receiver.is_healthy().await && !receiver.is_healthy().await);
+    assert_eq!(log::take().matches("connection refused").count(), 1);
+    store.set(Health::Up);
+    until("it is healthy again", async || receiver.is_healthy().await).await;
+    assert!(log::take().contains("healthy again"));
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use limbo_verify::receiver::{Inbox, Put};
 use limbo_verify_sender::Sample;
-use limbo_verify_store::SqlInbox;
+use limbo_verify_store::{Action, Filter, SqlInbox};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -37,12 +37,17 @@ on_both!(
     an_unused_name_an_unknown_id_and_a_lost_body_are_told_apart,
     a_replay_runs_what_it_can_and_reports_the_rest,
     erasing_removes_the_text_and_keeps_the_id,
+    text_is_found_however_json_spells_it,
+    a_slip_gets_a_hint,
     a_dropped_body_stays_only_if_the_service_keeps_bodies,
     a_stopped_run_says_how_to_go_on,
     reading_older_tables_gives_the_same_and_does_not_migrate_them,
 );
 #[cfg(target_os = "linux")]
-on_both!(a_terminal_gets_tables_and_no_stored_control_code);
+on_both!(
+    a_terminal_gets_tables_and_no_stored_control_code,
+    tables_fit_the_terminal
+);
 
 async fn each_filter_finds_its_events(db: Db) {
     db.with_history().await;
@@ -151,7 +156,7 @@ async fn a_replay_runs_what_it_can_and_reports_the_rest(db: Db) {
     assert_says(&ran, 1, "2 replayed, and 1 could not be");
     assert_eq!(
         ran.lines(1)[2]["reason"],
-        "it has not finished: it is parked"
+        "it is parked: `requeue` runs it again"
     );
     let expected = [("again".into(), 1), ("sent".into(), 1), ("waits".into(), 0)];
     assert_eq!(work(&inbox).await, expected);
@@ -175,6 +180,50 @@ async fn erasing_removes_the_text_and_keeps_the_id(db: Db) {
         put(&inbox, message("sent", "m1", PHONE)).await,
         Put::Duplicate
     );
+}
+
+async fn text_is_found_however_json_spells_it(db: Db) {
+    let inbox = db.inbox().await;
+    let cases = [
+        ("Señor", &["Señor", r"Se\u00f1or", r"Se\u00F1or"][..]),
+        ("a/ñ", &["a/ñ", r"a\/ñ", r"a\/\u00f1"]),
+        ("\"Al\"", &[r#"\"Al\""#, r"\u0022Al\u0022"]),
+        ("+223", &["+223", r"\u002B223", r"\u002b223"]),
+        ("O'N&é", &[r"O'N\u0026é", r"O\u0027N\u0026\u00E9"]),
+        ("🎵\\\n", &[r"\ud83c\udfb5\\\n"]),
+    ];
+    for spelling in cases.iter().flat_map(|(_, spellings)| *spellings) {
+        let mut event = message(spelling, "m1", "");
+        event.body = format!(r#"{{"name":"{spelling}"}}"#).into();
+        put(&inbox, event).await;
+    }
+    db.numbers("drop --since 1h");
+    for (text, spellings) in cases {
+        let erased = db.command("erase --containing").arg(text).run();
+        assert_eq!(column(&erased.lines(0), "id"), spellings);
+    }
+    for action in ["erase", "replay"] {
+        let blank = db.command(action).args(["--containing", " "]).run();
+        assert_says(&blank, 2, "blank");
+    }
+    let mut blank = Filter::all();
+    blank.containing = Some(" ".into());
+    assert!(inbox.apply(Action::Erase, &blank).is_err());
+}
+
+async fn a_slip_gets_a_hint(db: Db) {
+    db.with_history().await;
+    for (words, status, hint) in [
+        ("erase --containing nobody", 0, "is literal"),
+        ("erase --containing +1555", 0, "without the +"),
+        ("list --id msg_1", 0, "webhook-event-id"),
+        ("list --record 48213", 0, "album:123"),
+        ("list --record Album:7", 0, "album:123"),
+        ("show abc", 2, "with --id"),
+    ] {
+        assert_says(&db.run(words), status, hint);
+    }
+    assert!(!db.run("--help").stdout.contains("redis"));
 }
 
 async fn a_dropped_body_stays_only_if_the_service_keeps_bodies(db: Db) {
@@ -268,17 +317,27 @@ async fn reading_older_tables_gives_the_same_and_does_not_migrate_them(db: Db) {
             .to_string()
             .contains("only to be read")
     );
-    assert!(
-        db.execute("SELECT 1 FROM limbo_verify_sources")
-            .await
-            .is_err()
-    );
+    for (words, status) in [
+        ("drop --type none", 0),
+        ("requeue --id none", 1),
+        ("drop 9999", 1),
+        ("replay 3", 1),
+        ("erase --containing nobody", 0),
+    ] {
+        assert_eq!(db.run(words).status, Some(status), "{words}");
+        assert!(reader.needs_migration().await.unwrap(), "{words}");
+    }
+    let mistyped = crate::harness::cli("inbox drop 3 --name lable --store")
+        .arg(&db.url)
+        .run();
+    mistyped.assert_setup_error("never been used");
+    assert!(reader.needs_migration().await.unwrap());
 
-    assert!(db.numbers("drop --type none").is_empty());
-    db.execute("SELECT 1 FROM limbo_verify_sources")
-        .await
-        .unwrap();
-    assert_eq!(read(), before);
+    let erased = db.run("erase 1");
+    assert_says(&erased, 0, "migrated the tables");
+    assert!(!reader.needs_migration().await.unwrap());
+    assert_eq!(read()[..5], before[..5]);
+    assert!(!db.run("erase 1").stderr.contains("migrated"));
     // The version that wrote them kept no bodies.
     assert_eq!(db.numbers("drop 3"), [3]);
     assert_eq!(db.run("show 3").line(0)["body_state"], "not_kept");
@@ -295,27 +354,46 @@ async fn a_terminal_gets_tables_and_no_stored_control_code(db: Db) {
     for (words, expected) in [
         (
             "status",
-            "PROVIDER    WAITING  RUNNING  PARKED  DONE  LAST RECEIVED\r\n",
+            "PROVIDER    WAITING  RUNNING  PARKED  DONE  DROPPED  LAST RECEIVED\r\n",
         ),
-        ("list", "\n1       parked  1      20"),
+        ("list", "\n1       parked  20"),
         ("show 1", r"\u009b\u061c"),
         ("show 1 --raw", r"\u009b\u061c"),
         ("requeue 1", r"\u009b\u061c"),
     ] {
-        // The spinner has control codes of its own, so stderr is left out.
-        let shown = crate::harness::with_secrets("script")
-            .args([
-                "-qec",
-                &format!("\"$CLI\" inbox --name label {words} 2>&-"),
-                "/dev/null",
-            ])
-            .env("CLI", env!("CARGO_BIN_EXE_limbo-verify"))
-            .env("LIMBO_VERIFY_STORE", &db.url)
-            .run();
+        let shown = on_terminal(&db, 80, words);
         assert!(shown.stdout.contains(expected), "{shown:?}");
         assert!(
             !shown.stdout.contains(|c| STEERING.contains(c)),
             "{shown:?}"
         );
     }
+}
+
+#[cfg(target_os = "linux")]
+async fn tables_fit_the_terminal(db: Db) {
+    let inbox = db.with_history().await;
+    put(&inbox, message(&"long".repeat(20), "m1", PHONE)).await;
+    for width in [80, 100] {
+        for (words, heading) in [
+            ("status", "OLDEST WAIT"),
+            ("list --state all", "LAST ERROR"),
+            ("list --record message:m1", "STATUS"),
+        ] {
+            let shown = on_terminal(&db, width, words).stdout;
+            let fits = shown.lines().all(|line| line.chars().count() <= width);
+            assert!(fits && shown.contains(heading), "{shown}");
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn on_terminal(db: &Db, width: usize, words: &str) -> crate::harness::Ran {
+    // The spinner has control codes of its own, so stderr is left out.
+    let line = format!("stty rows 24 cols {width}; \"$CLI\" inbox --name label {words} 2>&-");
+    crate::harness::with_secrets("script")
+        .args(["-qec", &line, "/dev/null"])
+        .env("CLI", env!("CARGO_BIN_EXE_limbo-verify"))
+        .env("LIMBO_VERIFY_STORE", &db.url)
+        .run()
 }
