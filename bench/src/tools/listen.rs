@@ -29,35 +29,40 @@ const LISTENERS: [(&str, Option<&str>); 6] = [
         "`listen` with a program and SQLite",
         Some("--store STORE -- cat"),
     ),
-    (
-        "`listen --inbox`, answers only",
-        Some("--store STORE --inbox"),
-    ),
+    ("`listen --inbox`, answers only", Some(STORE_ONLY)),
     ("`listen --inbox`, forwarded", Some(FORWARD)),
 ];
+const STORE_ONLY: &str = "--store STORE --inbox";
 const FORWARD: &str = "--store STORE --inbox --forward APP";
 const FORWARD_SECRET: &str = "whsec_YSBrZXkgdGhhdCBvbmx5IGJlbmNobWFya3MgdXNlLi4=";
 /// The cheapest program that reads its event.
-const PROGRAM: &str = "--store STORE --inbox -- cat";
+const CAT: &str = "--store STORE --inbox -- cat";
+/// The program that does what `--forward` does.
+const CURL: &str = "--store STORE --inbox -- curl -sf --noproxy * --data-binary @- APP";
 
 pub async fn rows(report: &mut Report) -> Result {
     let app = App::start().await?;
     for engine in Engine::BOTH {
-        let name = format!(
-            "{}: `listen --inbox --forward` / a program for each",
-            engine.name()
-        );
-        if report.wants(&name) {
-            let events = events(0, 3_000)?;
-            let carry =
-                async |flags: &&str| rate(engine, Some(flags), &app, &events).await.unwrap();
-            let found = Rounds::of(3, &[FORWARD, PROGRAM], carry).await;
-            report.at_least(
-                &name,
-                found.ratio(0, 1),
-                5.0,
-                &found.rates(&["forward", "program"]),
+        for (how, program, is_backlog, count) in [
+            ("`curl` for each", CURL, false, 1_000),
+            ("`cat` for each", CAT, false, 3_000),
+            ("`cat` for each, on a backlog", CAT, true, 6_000),
+        ] {
+            let name = format!(
+                "{}: `listen --inbox --forward` / a program, {how}",
+                engine.name()
             );
+            if report.wants(&name) {
+                let events = events(0, count)?;
+                let carry = async |flags: &&str| {
+                    rate(engine, Some(flags), &app, &events, is_backlog)
+                        .await
+                        .unwrap()
+                };
+                let found = Rounds::of(3, &[FORWARD, program], carry).await;
+                let rates = found.rates(&["forward", "program"]);
+                report.at_least(&name, found.ratio(0, 1), 5.0, &rates);
+            }
         }
     }
     for (size, bytes) in SIZES {
@@ -72,7 +77,9 @@ pub async fn rows(report: &mut Report) -> Result {
         }
         let events = events(bytes, if bytes < 1 << 20 { 2_000 } else { 64 })?;
         let found = Rounds::of(3, &wanted, async |&(_, flags)| {
-            rate(Engine::Sqlite, flags, &app, &events).await.unwrap()
+            rate(Engine::Sqlite, flags, &app, &events, false)
+                .await
+                .unwrap()
         })
         .await;
         for (side, (listener, _)) in wanted.iter().enumerate() {
@@ -95,22 +102,30 @@ fn events(bytes: usize, count: usize) -> Result<Vec<Sample<Labyrinthe>>> {
 }
 
 /// Delivers over 16 connections. With a worker, the clock runs until all are recorded as done.
+/// For a backlog it starts with the worker, once all are stored.
 async fn rate(
     engine: Engine,
     flags: Option<&str>,
     app: &App,
     events: &[Sample<Labyrinthe>],
+    is_backlog: bool,
 ) -> Result<f64> {
     let database = Database::new(engine).await;
-    let listener = flags
+    let mut listener = flags
+        .map(|flags| if is_backlog { STORE_ONLY } else { flags })
         .map(|flags| Listener::start(flags, &database, app))
         .transpose()?;
     let url = listener.as_ref().map_or(&app.url, |listener| &listener.url);
     let sender = Sender::<Labyrinthe>::new(url, secret())?.speed(u32::MAX);
-    let has_worker = matches!(flags, Some(FORWARD | PROGRAM));
+    let has_worker = matches!(flags, Some(FORWARD | CAT | CURL));
 
-    let (to_send, began) = (events.to_vec(), Instant::now());
+    let (to_send, mut began) = (events.to_vec(), Instant::now());
     let deliveries = sender.deliver_all(to_send).await;
+    if let (true, Some(flags)) = (is_backlog, flags) {
+        drop(listener.take());
+        began = Instant::now();
+        listener = Some(Listener::start(flags, &database, app)?);
+    }
     if has_worker {
         until(Duration::from_millis(5), async || {
             is_finished(&database, 0).await
@@ -130,7 +145,7 @@ async fn rate(
             events.len()
         );
     }
-    let reach_app = if matches!(flags, None | Some(FORWARD)) {
+    let reach_app = if matches!(flags, None | Some(FORWARD | CURL)) {
         events.len()
     } else {
         0
