@@ -16,6 +16,8 @@ enum Timed {
     Latency,
 }
 
+const STALL: std::time::Duration = std::time::Duration::from_secs(30);
+
 /// A name, what is timed, on how many events, and the targets on PostgreSQL and SQLite.
 type Row = (&'static str, Timed, Work, usize, [Option<f64>; 2]);
 
@@ -38,18 +40,8 @@ pub async fn rows(report: &mut Report) {
                 continue;
             }
             let sides = Vec::from_iter([Some(Side::Ours), rival(timed)].into_iter().flatten());
-            let found = Rounds::of(3, &sides, async |&side| {
-                let database = Database::new(engine).await;
-                let trial = Trial::new(&database, side, work, Campaign::of(events)).await;
-                let figure = match timed {
-                    Timed::AcceptAndDrain | Timed::InRecords => trial.accept_and_drain().await,
-                    Timed::Drain => trial.drain().await,
-                    Timed::Latency => trial.latency().await,
-                };
-                database.remove().await;
-                figure
-            })
-            .await;
+            let round = async |&side: &Side| round(engine, side, timed, work, events).await;
+            let found = Rounds::of(3, &sides, round).await;
             if sides.len() == 1 {
                 report.figure(&name, found.median(0), "ours alone, a second or in ms");
                 continue;
@@ -73,6 +65,29 @@ pub async fn rows(report: &mut Report) {
             }
         }
     }
+}
+
+/// graphile_worker now and then stops polling with jobs left. A rival's round is then taken again.
+async fn round(engine: Engine, side: Side, timed: Timed, work: Work, events: usize) -> f64 {
+    for _ in 0..3 {
+        let database = Database::new(engine).await;
+        let trial = Trial::new(&database, side, work, Campaign::of(events)).await;
+        let figure = async {
+            match timed {
+                Timed::AcceptAndDrain | Timed::InRecords => trial.accept_and_drain().await,
+                Timed::Drain => trial.drain().await,
+                Timed::Latency => trial.latency().await,
+            }
+        };
+        let figure = tokio::time::timeout(STALL, figure).await;
+        database.remove().await;
+        match figure {
+            Ok(figure) => return figure,
+            Err(_) if side == Side::Ours => panic!("our inbox stalled"),
+            Err(_) => println!("the rival stalled, and its round is taken again"),
+        }
+    }
+    panic!("the rival stalled three times");
 }
 
 #[cfg(feature = "peers")]
