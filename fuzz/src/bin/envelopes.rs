@@ -36,8 +36,16 @@ fn check<P: Provider>(body: &[u8], form: &[u8]) {
     };
     // `Value` refuses some JSON that we take: deep nesting, huge numbers, half a character.
     if let Ok(plain) = serde_json::from_slice::<Value>(body) {
-        assert_eq!(plain[P::ENVELOPE.id], event.id);
-        assert_eq!(plain[P::ENVELOPE.kind], *event.kind);
+        for (name, ours) in [
+            (P::ENVELOPE.id, &*event.id),
+            (P::ENVELOPE.kind, &event.kind),
+        ] {
+            // A number is read as its own digits.
+            let as_number = serde_json::from_str::<Value>(ours)
+                .ok()
+                .filter(Value::is_number);
+            assert!(plain[name] == *ours || Some(&plain[name]) == as_number.as_ref());
+        }
     }
     let again = Event::<P>::from_trusted(serde_json::to_vec(&event).unwrap()).unwrap();
     assert_eq!((&again.id, again.time), (&event.id, event.time));

@@ -46,8 +46,8 @@ async fn keys_replaced_100_times_under_load_refuse_nothing(target: Target) {
 async fn with_tenants(target: Target, from: TenantFrom) -> Rig<Limbo> {
     let find = async |name: String| match name.as_str() {
         "down" => Err("the database is down"),
-        "unknown" => Ok(None),
-        _ => Ok(Some(Tenant::new(&name, Secret::new(&name).unwrap()))),
+        "stranger" => Ok(None),
+        _ => Ok(Secret::new(&name).ok().map(|key| Tenant::new(&name, key))),
     };
     let handler = async |event: Event<Limbo>, _| match event.data {
         limbo_verify::limbo::Data::WebhookTest(test)
