@@ -55,13 +55,14 @@ pub(super) struct SqlConsumer {
 impl SqlConsumer {
     pub(super) fn new(inbox: &SqlInbox, worker: Subscription) -> Self {
         let endpoint = Arc::clone(inbox.endpoint());
-        let arrivals = endpoint.arrivals(endpoint.queue(worker.provider));
+        let queue = endpoint.queue(worker.provider);
+        let arrivals = endpoint.arrivals(queue);
         let token = i64::from(endpoint.database.owner()) << 32
             | (Token::random().get() >> 32).cast_signed();
         Self {
             link: Link::new(&endpoint.database),
             place: Place {
-                queue: endpoint.queue(worker.provider),
+                queue,
                 endpoint,
                 worker,
                 token,
@@ -102,14 +103,13 @@ impl SqlConsumer {
         let has_news = self.arrivals.has_changed().unwrap_or(false);
         let is_likely = has_news || (self.took && exchange.must_write);
         let is_assumed = is_likely && self.plain_until.is_some_and(|end| Instant::now() < end);
+        if exchange.wanted > 0 {
+            self.arrivals.mark_unchanged();
+        }
         let look = match exchange.wanted {
             0 => Look::default(),
-            _ if is_assumed => {
-                self.arrivals.mark_unchanged();
-                Look::assumed()
-            }
+            _ if is_assumed => Look::assumed(),
             _ => {
-                self.arrivals.mark_unchanged();
                 let look = self.look(exchange).await?;
                 self.plain_until = look.is_plain().then(|| Instant::now() + PLAIN);
                 look
@@ -190,9 +190,9 @@ impl SqlConsumer {
     async fn write_in_two(&mut self, mut write: Write<'_>) -> Result<Reply, Fault> {
         let endings = write.exchange.endings.iter();
         let done: Vec<_> = endings.filter(|ending| ending.next == Next::Done).collect();
-        let upkeep = Arc::clone(&self.inbox.0.upkeep).try_lock_owned();
-        let (Ok(mut upkeep), true) = (upkeep, done.len() >= MANY && !write.look.lanes.is_empty())
-        else {
+        let is_worth_it = done.len() >= MANY && !write.look.lanes.is_empty();
+        let upkeep = is_worth_it.then(|| Arc::clone(&self.inbox.0.upkeep).try_lock_owned());
+        let Some(Ok(mut upkeep)) = upkeep else {
             return self.write(write).await;
         };
         let script = leases::endings(&self.place, done.iter().copied());
