@@ -97,6 +97,25 @@ fn a_decode_error_gives_the_path_and_the_kinds_but_not_the_value() {
             "at `data.balance`: expected a 64-bit integer, found floating point",
         ),
         (
+            labyrinthe("balance.low", r#"{"balance":{},"threshold":1}"#),
+            "at `data.balance`: expected a 64-bit integer, found map",
+        ),
+        (
+            labyrinthe("balance.low", r#"{"balance":null,"threshold":1}"#),
+            "at `data.balance`: expected a 64-bit integer, found null",
+        ),
+        (
+            labyrinthe("balance.low", r#"{"balance":true,"threshold":1}"#),
+            "at `data.balance`: expected a 64-bit integer, found boolean",
+        ),
+        (
+            labyrinthe(
+                "balance.low",
+                r#"{"balance":99999999999999999999,"threshold":1}"#,
+            ),
+            "at `data.balance`: expected a 64-bit integer, found a larger one",
+        ),
+        (
             labyrinthe("balance.low", r#"{"balance":1}"#),
             "at `data`: missing field `threshold`",
         ),
@@ -307,4 +326,21 @@ fn a_message_status_only_moves_forward() {
             );
         }
     }
+}
+
+/// The second pass gives the same event, but allocates for its type.
+#[test]
+fn a_good_body_takes_one_pass() {
+    fn check<P: Provider>() {
+        for (kind, body) in fixture_bodies::<P>() {
+            let event = Event::<P>::from_trusted(body).unwrap();
+            assert!(
+                matches!(event.kind, std::borrow::Cow::Borrowed(_)),
+                "{kind}"
+            );
+        }
+    }
+    check::<Limbo>();
+    check::<Labyrinthe>();
+    check::<LimAi>();
 }

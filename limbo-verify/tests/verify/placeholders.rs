@@ -19,12 +19,14 @@ ENC[AES256_GCM,data:Tr7o1x,type:str] ¦ <path:secret/data/limbo#key> ¦ LIMBO_WE
 null ¦ … ¦ whsec_… ¦ NULL ¦ (null) ¦ None ¦ nil ¦ undefined ¦ whsec_undefined ¦ NaN ¦ false ¦ N/A ¦ ~ ¦ - ¦ {} ¦ []
 [object Object] ¦ [object Promise] ¦ System.Security.SecureString ¦ ECHO is off. ¦ process.env.OLD
 os.getenv("OLD") ¦ ENV['OLD'] ¦ Secret(..) ¦ SecretBox<str>([REDACTED]) ¦ Redacted ¦ <redacted> ¦ ***
-whsec_****9f3a ¦ whsec_xxxxxxxx ¦ whsec_... ¦ changeme ¦ CHANGE_ME ¦ TODO ¦ <your-secret> ¦ your_secret"#;
+whsec_****9f3a ¦ whsec_xxxxxxxx ¦ whsec_... ¦ changeme ¦ CHANGE_ME ¦ TODO ¦ <your-secret> ¦ your_secret
+<20270102>"#;
 
 const REAL: &str = r#"whsec_example ¦ whsec_try_it ¦ whsec_new ¦ example ¦ two ¦ s3 ¦ stand-in
 pa$$word ¦ p@ss$word ¦ $3cr3t ¦ $2b$12$R9h/cIPz0gi.URNNX3kh2O ¦ $aB3xK9mQ2vL7pR4 ¦ 100%real ¦ a<b>c
 a$b{c}d%e ¦ k9${Qz7 ¦ x7Kq2${ab3}9ZpL4vN8 ¦ %4fA9c2Be7%  ¦ !@#$%^&*() ¦ nullable ¦ none-9f8e7d6c
-{3F2504E0-4F89-41D3-9A0C-0305E82C3301} ¦ /x9Kq+2Lm/7Zp4Vn8A== ¦ user:9f8e7d6c ¦ clé-secrète-♫"#;
+{3F2504E0-4F89-41D3-9A0C-0305E82C3301} ¦ /x9Kq+2Lm/7Zp4Vn8A== ¦ user:9f8e7d6c ¦ clé-secrète-♫
+key${ab}text ¦ ab(door) ¦ __private ¦ 20270102 ¦ 1-2-3-4-5-6"#;
 
 fn each(list: &str) -> impl Iterator<Item = &str> {
     list.split(['¦', '\n']).map(str::trim)

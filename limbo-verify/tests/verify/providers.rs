@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use limbo_verify::{Envelope, Labyrinthe, LimAi, Limbo, Provider, RawJson, Scheme, TimeFormat};
+use limbo_verify::record::{Change, History};
+use limbo_verify::{
+    Envelope, Event, Labyrinthe, LimAi, Limbo, Provider, RawJson, Scheme, TimeFormat,
+};
 use serde::{Deserialize, Deserializer};
 
 use crate::{NOW, signed, verifier};
@@ -50,6 +53,16 @@ fn a_provider_from_another_crate_is_verified_by_its_own_rules() {
     let body = br#"{"name":"hello","challenge":"c"}"#;
     let verified = verifier::<Fourth>().verify(body, &signed::<Fourth>(body));
     assert_eq!(verified.unwrap().challenge(), Some("c"));
+}
+
+#[test]
+fn by_default_a_provider_has_no_records_and_the_newest_change_counts() {
+    let event = Event::<Fourth>::from_trusted(r#"{"uid":"1","name":"a","at":0,"more":[]}"#);
+    assert_eq!(event.unwrap().record(), None);
+    let mut history = History::default();
+    history.add("1", &Change::new("r", 2, "newer"));
+    history.add("2", &Change::new("r", 1, "older"));
+    assert_eq!(history.current::<Fourth>("r", "2").unwrap().status, "newer");
 }
 
 #[test]

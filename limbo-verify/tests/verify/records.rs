@@ -78,9 +78,22 @@ fn only_status_events_have_a_record() {
         DistributionRequest(RequestStatus::Sent)
     );
 
+    for record in [
+        "album:1",
+        "distribution_request:1",
+        "analytics_report:1",
+        "x:1",
+    ] {
+        assert_eq!(Limbo::status(record, "failed").to_string(), "failed");
+    }
+
     let labyrinthe = records::<Labyrinthe>();
     assert_eq!(labyrinthe[0].as_ref().unwrap().0, "message");
     assert!(labyrinthe[1..].iter().all(Option::is_none));
+    let unnamed = message("sent").body.to_vec();
+    let unnamed = String::from_utf8(unnamed).unwrap().replace("m1", "");
+    let unnamed = Event::<Labyrinthe>::from_trusted(unnamed).unwrap();
+    assert_eq!(unnamed.record(), None);
     for none in [None, Some("")] {
         assert_eq!(file(none, 0, "DOCUMENT_VALIDATED", "").record(), None);
     }
@@ -213,6 +226,15 @@ fn a_history_stays_small_however_many_events_it_has() {
 }
 
 #[test]
+fn an_event_that_is_added_again_leaves_no_trace() {
+    let mut history = history_from(0, &[change(1, "a", "b")]);
+    history.add("0", &change(1, "a", "b"));
+    history.add("1", &change(1, "b", "c"));
+    let once = history_from(0, &[change(1, "a", "b"), change(1, "b", "c")]);
+    assert_eq!(history, once);
+}
+
+#[test]
 fn any_status_text_is_stored_safely() {
     let (odd, huge) = ("a\n[9,\"b\"]\r\0\\", "é".repeat(100_000));
     let history = history_from(0, &[change(1, &huge, odd), change(0, odd, &huge)]);
@@ -235,7 +257,16 @@ fn the_stored_format_does_not_change() {
     ];
     let history = history_from(0, &changes);
     assert_eq!(history.to_bytes(), stored.as_bytes());
-    let damaged = [b"\xff\n[9,\"x\"\n", stored.as_bytes(), b"[9,"].concat();
+    let steps = history.by_order().flatten();
+    let steps: Vec<_> = steps.map(|step| (step.order(), step.count())).collect();
+    assert_eq!(steps, [(8, 1), (7, 2)]);
+    assert_ne!(history, history_from(1, &changes));
+    let damaged = [
+        b"\xff\n[9,\"x\"\n[9,\"x\",null,0,[0,0],null]\n",
+        stored.as_bytes(),
+        b"[9,",
+    ]
+    .concat();
     assert_eq!(History::from_bytes(&damaged), history);
     assert_eq!(json!(history), stored);
     assert_eq!(

@@ -2,8 +2,15 @@
 //! `arbitrary_precision`.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
+use std::marker::PhantomData;
+use std::time::Duration;
 
-use limbo_verify::{Event, Labyrinthe, LimAi, Limbo, Provider, RawJson, labyrinthe};
+use limbo_verify::{
+    Envelope, Event, Labyrinthe, LimAi, Limbo, Provider, RawJson, Scheme, labyrinthe,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use crate::fixture_bodies;
@@ -157,6 +164,64 @@ fn an_error_from_raw_json_gives_the_path_and_the_kinds_but_no_value() {
         assert_eq!(error.to_string(), expected);
         assert!(!format!("{error:?}").contains("243"));
     }
+}
+
+/// A provider whose `data` is a `T`.
+#[derive(Clone, Debug)]
+struct Of<T>(PhantomData<T>);
+
+impl<T> Provider for Of<T>
+where
+    T: DeserializeOwned + Serialize + Clone + Debug + Send + Sync + Unpin + 'static,
+{
+    const NAME: &str = "of";
+    const SIGNATURE_HEADER: &str = Labyrinthe::SIGNATURE_HEADER;
+    const SCHEME: Scheme = Labyrinthe::SCHEME;
+    const ENVELOPE: Envelope = Labyrinthe::ENVELOPE;
+    const EVENT_TYPES: &[&str] = &[];
+    const RETENTION: Duration = Labyrinthe::RETENTION;
+    type Data = T;
+    type Meta = ();
+
+    fn decode_data<'de, D: Deserializer<'de>>(_: &str, data: D) -> Result<T, D::Error> {
+        T::deserialize(data)
+    }
+}
+
+fn read<T>(data: &str) -> Option<T>
+where
+    Of<T>: Provider<Data = T>,
+{
+    let body = format!(r#"{{"id":"1","event":"x","timestamp":1,"data":{data}}}"#);
+    Some(Event::<Of<T>>::from_trusted(body).ok()?.data)
+}
+
+#[test]
+fn the_rule_reaches_into_lists_and_up_to_the_largest_integer() {
+    let numbers = read::<Vec<u64>>(r#"["18446744073709551615",2.0]"#);
+    assert_eq!(numbers, Some(vec![u64::MAX, 2]));
+}
+
+#[test]
+fn the_rule_ends_at_64_absent_fields_and_32_levels() {
+    let misfits = |count| read::<Vec<Option<u8>>>(&json!(vec![true; count]).to_string());
+    assert_eq!(misfits(64), Some(vec![None; 64]));
+    assert_eq!(misfits(65), None);
+
+    #[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize)]
+    struct Chain {
+        next: Option<Box<Chain>>,
+        number: u8,
+    }
+    let chain = |levels: usize| {
+        let outer = r#"{"number":1,"next":"#.repeat(levels - 1);
+        let chain = read::<Chain>(&format!(
+            r#"{outer}{{"number":"1"}}{}"#,
+            "}".repeat(levels - 1)
+        ));
+        std::iter::successors(chain.as_ref(), |link| link.next.as_deref()).count()
+    };
+    assert_eq!([chain(32), chain(33)], [32, 32]);
 }
 
 #[test]
