@@ -86,6 +86,9 @@ pub(crate) fn options(url: &str) -> Result<PgConnectOptions, Error> {
         settings.entry("sslkey".into()).or_insert(key);
     }
 
+    if !settings.contains_key("password") {
+        check_password_files()?;
+    }
     // Only by way of a URL does sqlx look in ~/.pgpass.
     let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
     let pairs = settings.iter();
@@ -244,6 +247,34 @@ fn read_authority(file: &Path) -> Result<Vec<u8>, Error> {
         true => Ok(pem.trim_start_matches('\u{feff}').into()),
         false => Err(refuse(format!("{which} holds no PEM certificate"))),
     }
+}
+
+/// sqlx would log a line that lacks a field, password and all.
+fn check_password_files() -> Result<(), Error> {
+    let own = match cfg!(windows) {
+        true => in_home("pgpass.conf"),
+        false => std::env::home_dir().map(|home| home.join(".pgpass")),
+    };
+    for file in variable("PGPASSFILE")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(own)
+    {
+        // Reading a pipe would leave nothing for sqlx.
+        let text = file.is_file().then(|| std::fs::read(&file).ok()).flatten();
+        let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default());
+        let text = text.replace(r"\\", "_").replace(r"\:", "_");
+        let is_short = |line: &str| {
+            !line.trim().is_empty() && !line.starts_with('#') && line.matches(':').count() < 4
+        };
+        if let Some(place) = text.lines().position(is_short) {
+            return Err(Error::Setup(format!(
+                "line {} of {file:?} must be host:port:database:user:password",
+                place + 1
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// A file of libpq's own folder, if it is there.

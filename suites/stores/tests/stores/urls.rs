@@ -156,6 +156,17 @@ async fn a_password_is_read_as_psql_reads_it() {
         ] {
             assert_eq!(both(&mut db, &url, variables).await, (true, None), "{url}");
         }
+
+        let url = format!("postgres://{role}@{place}");
+        for line in ["hunter", "*:*:me:hunter", r"*:*:*:me\:hunter"] {
+            std::fs::write(&pgpass, format!("# mine\r\n\r\n{line}\r\n")).unwrap();
+            let (psql, refusal) = both(&mut db, &url, "PGPASSFILE=pgpass").await;
+            let refusal = refusal.unwrap();
+            assert!(
+                !psql && refusal.contains("line 3 of") && !refusal.contains("hunter"),
+                "{refusal}"
+            );
+        }
     })
     .await;
 }
