@@ -161,8 +161,8 @@ async fn make_durable(connection: &mut SqliteConnection) -> Result<String, Fault
     let settings = "PRAGMA busy_timeout = 5000; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON;
                     PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384";
     connection.execute(settings).await?;
-    let (path, journal): (String, String) = sqlx::query_as(
-        "SELECT file, journal_mode FROM pragma_database_list, pragma_journal_mode
+    let (path, journal, encoding): (String, String, String) = sqlx::query_as(
+        "SELECT file, journal_mode, encoding FROM pragma_database_list, pragma_journal_mode, pragma_encoding
          WHERE name = 'main'",
     )
     .fetch_one(&mut *connection)
@@ -170,6 +170,13 @@ async fn make_durable(connection: &mut SqliteConnection) -> Result<String, Fault
     if path.is_empty() {
         let advice = "an SQLite database in memory loses everything at exit: give a file's path";
         return Err(Error::Setup(advice.into()).into());
+    }
+    // Our statements pass between bytes and text, which is only the same in UTF-8.
+    if encoding != "UTF-8" {
+        let advice = format!(
+            "{path:?} is in {encoding}: copy it to a UTF-8 file with `sqlite3 OLD .dump | sqlite3 NEW`"
+        );
+        return Err(Error::Setup(advice).into());
     }
     if matches!(&*journal, "off" | "memory") {
         connection.execute("PRAGMA journal_mode = DELETE").await?;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use limbo_verify_store::sqlx::SqlitePool;
+use limbo_verify_store::sqlx::{AssertSqlSafe, SqlitePool, query_scalar, raw_sql};
 use limbo_verify_store::{AnyStore, SqlInbox, SqliteStore};
 use tempfile::TempDir;
 
@@ -86,4 +86,18 @@ async fn a_file_that_we_create_is_for_its_owner_alone() {
         assert_eq!(mode("inbox").mode() & 0o777, 0o660);
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_file_in_utf_16_is_refused_and_left_as_it_is() {
+    let dir = TempDir::new().unwrap();
+    let url = format!("sqlite:{}/wide?mode=rwc", dir.path().display());
+    let pool = SqlitePool::connect(&url).await.unwrap();
+    let create = format!("PRAGMA encoding = 'UTF-16le'; {}", SqliteStore::SCHEMA);
+    raw_sql(AssertSqlSafe(create)).execute(&pool).await.unwrap();
+
+    let error = SqlInbox::connect(&url, "a").await.unwrap_err().to_string();
+    assert!(error.contains("is in UTF-16le: copy it"), "{error}");
+    let format = query_scalar::<_, i64>("SELECT version FROM limbo_verify_format");
+    assert_eq!(format.fetch_one(&pool).await.unwrap(), 1);
 }
