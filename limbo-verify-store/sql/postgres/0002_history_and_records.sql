@@ -59,8 +59,9 @@ BEGIN
         ADD status bytea,
         SET (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 
+    -- Finishing an event gives it a second entry in the next two indexes, so they leave room for it.
     BEGIN
-        CREATE UNIQUE INDEX limbo_verify_inbox_number ON limbo_verify_inbox (number);
+        CREATE UNIQUE INDEX limbo_verify_inbox_number ON limbo_verify_inbox (number) WITH (fillfactor = 45);
     EXCEPTION WHEN unique_violation THEN
         -- The sequence was once reset. Of the events that share a number, an unfinished one keeps it.
         PERFORM setval(numbers, max(number)) FROM limbo_verify_inbox;
@@ -69,21 +70,22 @@ BEGIN
                 SELECT key, row_number() OVER (PARTITION BY number ORDER BY state = 'done', received_at) AS place
                 FROM limbo_verify_inbox
             ) AS ranked WHERE place > 1);
-        CREATE UNIQUE INDEX limbo_verify_inbox_number ON limbo_verify_inbox (number);
+        CREATE UNIQUE INDEX limbo_verify_inbox_number ON limbo_verify_inbox (number) WITH (fillfactor = 45);
     END;
-    CREATE INDEX limbo_verify_inbox_arrival ON limbo_verify_inbox (received_at, number);
+    CREATE INDEX limbo_verify_inbox_arrival ON limbo_verify_inbox (received_at, number) WITH (fillfactor = 45);
     CREATE INDEX limbo_verify_inbox_lanes ON limbo_verify_inbox (queue, lane, due_at, number) WHERE state = 'queued';
     CREATE INDEX limbo_verify_inbox_parked ON limbo_verify_inbox (number) WHERE state = 'parked';
     -- Without a tenant, an id is found by its `key`.
     CREATE INDEX limbo_verify_inbox_tenants ON limbo_verify_inbox (substr(id, 1, 64)) WHERE tenant IS NOT NULL;
 
-    -- Finishes an event in its handler's transaction, unless it has changed or `once_in_tx` has applied
-    -- it. That happens once an event, and as a function it is not planned each time.
-    CREATE FUNCTION limbo_verify_finish(place text, its_number bigint, its_version bigint, effect bytea, keep_millis bigint)
-    RETURNS boolean LANGUAGE plpgsql
+    -- Finishes an event in its handler's transaction, and makes that commit durable. It raises LV001 if
+    -- the event has changed or `once_in_tx` has applied it. As a procedure it is not planned each time.
+    CREATE PROCEDURE limbo_verify_finish(place bytea, its_number bigint, its_version bigint, effect bytea, keep_millis bigint)
+    LANGUAGE plpgsql
     SET search_path = pg_catalog SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $finish$
+    DECLARE
+        path text := set_config('search_path', convert_from(place, 'UTF8'), true);  -- until it returns
     BEGIN
-        PERFORM set_config('search_path', place, true);  -- until the function returns
         UPDATE limbo_verify_inbox
         SET state = 'done', version = version + 1, crash = 0, finished_at = statement_timestamp(),
             attempts = attempts + 1,
@@ -93,7 +95,11 @@ BEGIN
                 + CASE WHEN keep_millis > 0 THEN keep_millis * interval '1 millisecond' ELSE retention END
         WHERE number = its_number AND version = its_version AND state || '' = 'queued'
           AND NOT EXISTS (SELECT FROM limbo_verify_effects WHERE key = effect);
-        RETURN FOUND;
+        IF NOT FOUND THEN
+            RAISE 'event % was changed by another', its_number USING ERRCODE = 'LV001';
+        ELSIF current_setting('synchronous_commit') = 'off' THEN
+            SET LOCAL synchronous_commit = on;
+        END IF;
     END $finish$;
 
     -- Whoever may write to the inbox may use the rest.
@@ -103,7 +109,7 @@ BEGIN
         WHERE oid = 'limbo_verify_inbox'::regclass AND privilege_type = 'INSERT'
     LOOP
         EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON limbo_verify_sources, limbo_verify_records, limbo_verify_leases TO %s', who);
-        EXECUTE format('GRANT EXECUTE ON FUNCTION limbo_verify_finish TO %s', who);
+        EXECUTE format('GRANT EXECUTE ON PROCEDURE limbo_verify_finish TO %s', who);
         EXECUTE format('GRANT SELECT, UPDATE ON SEQUENCE %s TO %s', numbers, who);
     END LOOP;
 

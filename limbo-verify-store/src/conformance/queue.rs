@@ -52,7 +52,11 @@ impl Worker {
             bytes: 1 << 20,
         };
         change(&mut exchange);
-        self.0.exchange(&exchange).await.expect("exchange failed")
+        let reply = self.0.exchange(&exchange).await.expect("exchange failed");
+        match reply.more && reply.taken.is_empty() && !reply.lost && !exchange.reap {
+            true => self.0.exchange(&exchange).await.expect("exchange failed"),
+            false => reply,
+        }
     }
 
     async fn take(&mut self, wanted: usize) -> Vec<Taken> {
@@ -168,6 +172,7 @@ async fn a_record_is_held_with_its_event(queue: &impl Queue, a: &mut Worker, b: 
     let lock = first[0].ticket.record_lock.expect("no record lock");
     assert_eq!(second[0].ticket.record_lock, Some(lock), "a record's lock");
     let (name, history) = second[0].record.as_ref().expect("no record");
+    let history = limbo_verify::record::History::from_bytes(history);
     let current = history.current::<Labyrinthe>(name, "sent");
     let current = current.expect("an empty history");
     let found = (&*current.record, &*current.status, current.is_this_event);

@@ -1,11 +1,11 @@
 //! One worker's connection, and the order of the statements in an exchange.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::join;
-use limbo_verify::backend::{Consumer, Ending, Exchange, Next, Reply, Subscription};
+use limbo_verify::backend::{Consumer, Ending, Exchange, Reply, Subscription};
 use limbo_verify::receiver::{StoreError, Token, async_trait};
 use tokio::sync::watch;
 
@@ -13,14 +13,13 @@ use super::SqlInbox;
 use super::endpoint::Endpoint;
 use super::filing::{self, Unfiled};
 use super::leases::{self, Write};
+use super::recording::Recording;
 use super::take::{self, Look};
 use crate::Error;
 use crate::sql::{Fault, Link, SILENCE};
 
 /// How long a plain look stands in for others.
 const PLAIN: Duration = Duration::from_millis(150);
-/// So many successes are worth a commit of their own.
-const MANY: usize = 256;
 
 /// Whose worker it is.
 pub(super) struct Place {
@@ -47,6 +46,9 @@ pub(super) struct SqlConsumer {
     plain_until: Option<Instant>,
     /// The last take found events.
     took: bool,
+    /// They were all that was wanted.
+    has_backlog: bool,
+    recording: Option<Recording>,
     arrivals: watch::Receiver<()>,
     inbox: SqlInbox,
     _listener: Arc<super::Task>,
@@ -74,6 +76,8 @@ impl SqlConsumer {
             met_a_lock: false,
             plain_until: None,
             took: false,
+            has_backlog: false,
+            recording: None,
             arrivals,
             inbox: inbox.clone(),
             _listener: inbox.listener(),
@@ -86,13 +90,8 @@ impl SqlConsumer {
             Err(Fault::Locked(error)) if exchange.must_write => {
                 let (provider, error) = (self.place.worker.provider, error.to_string());
                 tracing::warn!(provider, error, "the inbox is locked");
-                let write = Write {
-                    exchange,
-                    unrecorded: exchange.endings.iter().collect(),
-                    look: &Look::default(),
-                    reap: false,
-                };
-                self.write(write).await
+                let numbers = exchange.endings.iter().map(|ending| ending.ticket.number);
+                self.renew(exchange, numbers.collect()).await
             }
             result => result,
         }
@@ -108,41 +107,28 @@ impl SqlConsumer {
         }
         let look = match exchange.wanted {
             0 => Look::default(),
-            _ if is_assumed => Look::assumed(),
+            _ if is_assumed => Look::assumed(self.has_backlog),
             _ => {
                 let look = self.look(exchange).await?;
                 self.plain_until = look.is_plain().then(|| Instant::now() + PLAIN);
                 look
             }
         };
-        let mut reply = Reply::default();
-        if exchange.must_write || !look.lanes.is_empty() {
-            let write = |unrecorded| Write {
-                exchange,
-                unrecorded,
-                look: &look,
-                reap: exchange.reap,
-            };
-            // Finding out which rows are locked costs a lock on each, so it waits for a reason.
-            let hopeful = match self.met_a_lock {
-                true => None,
-                false => Some(self.write_in_two(write(Vec::new())).await),
-            };
-            reply = match hopeful {
-                None | Some(Err(Fault::Locked(_))) => {
-                    let locked = self.locked(&exchange.endings).await?;
-                    self.write(write(locked)).await?
-                }
-                Some(result) => result?,
-            };
-            self.met_a_lock = !reply.unrecorded.is_empty();
-        }
+        let mut reply = match exchange.must_write || !look.lanes.is_empty() {
+            true => self.record_and_take(exchange, &look).await?,
+            false => Reply::default(),
+        };
         (reply.can_reap, reply.more) = (look.can_reap && !exchange.reap, look.more);
         if exchange.wanted > 0 {
-            self.took = !reply.taken.is_empty();
-            if is_assumed && !self.took {
-                (self.plain_until, reply.more) = (None, true);
+            let is_full = reply.taken.len() == exchange.wanted;
+            let may_have_missed =
+                is_assumed && !is_full && (look.goes_on || reply.taken.is_empty());
+            if may_have_missed || reply.bytes() > exchange.bytes / 2 {
+                self.plain_until = None;
             }
+            reply.more |= may_have_missed;
+            self.took = !reply.taken.is_empty();
+            self.has_backlog = is_full;
         }
         Ok(reply)
     }
@@ -185,50 +171,69 @@ impl SqlConsumer {
             .await
     }
 
-    /// Records many successes over another connection, while this one takes and reads more. They
-    /// stay in the lease until the next write, so nothing can take them in between.
-    async fn write_in_two(&mut self, mut write: Write<'_>) -> Result<Reply, Fault> {
-        let endings = write.exchange.endings.iter();
-        let done: Vec<_> = endings.filter(|ending| ending.next == Next::Done).collect();
-        let is_worth_it = done.len() >= MANY && !write.look.lanes.is_empty();
-        let upkeep = is_worth_it.then(|| Arc::clone(&self.inbox.0.upkeep).try_lock_owned());
-        let Some(Ok(mut upkeep)) = upkeep else {
-            return self.write(write).await;
+    /// Writes only the lease, with `unrecorded` in it.
+    async fn renew(
+        &mut self,
+        exchange: &Exchange,
+        unrecorded: HashSet<u64>,
+    ) -> Result<Reply, Fault> {
+        let write = Write {
+            exchange,
+            endings: &[],
+            unrecorded,
+            look: &Look::default(),
+            reap: false,
         };
-        let script = leases::endings(&self.place, done.iter().copied());
-        let (exchange, unrecorded) = (
-            write.exchange,
-            std::mem::replace(&mut write.unrecorded, done),
-        );
-        let record = upkeep.call(&script, |c, script| c.commit(script.clone()).boxed());
-        let (reply, recorded) = join(self.write(write), record).await;
-        recorded?;
-        let mut reply = reply?;
-        reply.unrecorded.clear();
-        if reply.taken.is_empty() {
-            // No handler's beginning will bring that next write soon.
-            let (look, reap) = (&Look::default(), false);
-            self.write(Write {
-                exchange,
-                unrecorded,
-                look,
-                reap,
-            })
-            .await?;
-        }
-        Ok(reply)
+        self.write(write).await
     }
 
-    async fn locked<'a>(&mut self, endings: &'a [Ending]) -> Result<Vec<&'a Ending>, Fault> {
-        let argument = (&self.place, endings);
+    async fn record_and_take(&mut self, exchange: &Exchange, look: &Look) -> Result<Reply, Fault> {
+        // After a failure they are written over this connection, which reports its own.
+        let recorded = match self.recording.take() {
+            Some(recording) => recording.end().await,
+            None => Some(HashSet::new()),
+        };
+        let is_recorded = |ending: &Ending| {
+            (recorded.as_ref()).is_some_and(|numbers| numbers.contains(&ending.ticket.number))
+        };
+        let endings = Vec::from_iter(exchange.endings.iter().filter(|e| !is_recorded(e)));
+        let write = |unrecorded| Write {
+            exchange,
+            endings: &endings,
+            unrecorded,
+            look,
+            reap: exchange.reap,
+        };
+
+        // Finding out which rows are locked costs a lock on each, so it waits for a reason.
+        if !self.met_a_lock {
+            let recording = (recorded.is_some() && !look.lanes.is_empty())
+                .then(|| Recording::start(&self.place, &self.inbox.0.upkeep, &endings))
+                .flatten();
+            let apart = recording.as_ref().map(|apart| apart.numbers.clone());
+            match self.write(write(apart.unwrap_or_default())).await {
+                Err(Fault::Locked(_)) => {}
+                reply => {
+                    let mut reply = reply?;
+                    self.recording = recording;
+                    // With nothing taken, no handler's beginning will bring the next exchange soon.
+                    if let Some(last) = self.recording.take_if(|_| reply.taken.is_empty())
+                        && last.end().await.is_some()
+                    {
+                        reply.unrecorded.clear();
+                        reply.lost |= self.renew(exchange, HashSet::new()).await?.lost;
+                    }
+                    return Ok(reply);
+                }
+            }
+        }
+        let argument = (&self.place, &endings);
         let locked = self
             .link
             .call(&argument, |c, a| leases::locked(c, a.0, a.1).boxed());
         let locked = locked.await?;
-        Ok(endings
-            .iter()
-            .filter(|ending| locked.contains(&ending.ticket.number))
-            .collect())
+        self.met_a_lock = !locked.is_empty();
+        self.write(write(locked)).await
     }
 }
 

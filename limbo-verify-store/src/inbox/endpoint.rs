@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use limbo_verify::backend::Ticket;
 use limbo_verify::receiver::{EventKey, Token};
 use tokio::sync::watch;
 
@@ -67,31 +66,11 @@ impl Endpoint {
     /// The assignments that finish an event.
     pub(crate) fn finish(&self) -> String {
         let now = self.sql.now();
-        let body = match self.keeps_bodies().unwrap_or(KEEP_BODIES) {
+        let body = match self.keep_millis() {
             0 => format!("body = NULL, last_error = NULL, due_at = {now} + retention"),
             millis => format!("due_at = {}", self.sql.after(millis)),
         };
         format!("{}, {body}", self.done())
-    }
-
-    /// A statement that finishes an event and gives a row, unless the event has changed or has the
-    /// `effect` of a `once_in_tx`.
-    pub(crate) fn finish_in_tx(&self, qualifier: &str, ticket: Ticket, effect: &str) -> String {
-        let (number, version) = (ticket.number, ticket.version);
-        match self.sql {
-            Dialect::Postgres => format!(
-                "SELECT WHERE {qualifier}limbo_verify_finish({}, {number}, {version}, {effect}, {})",
-                self.sql.text(qualifier.trim_end_matches('.')),
-                self.keeps_bodies().unwrap_or(KEEP_BODIES)
-            ),
-            Dialect::Sqlite => format!(
-                "UPDATE limbo_verify_inbox SET {}, attempts = attempts + 1
-                 WHERE number = {number} AND version = {version} AND state = 'queued'
-                   AND NOT EXISTS (SELECT 1 FROM limbo_verify_effects WHERE key = {effect})
-                 RETURNING 1",
-                self.finish()
-            ),
-        }
     }
 
     /// The assignments that drop an event. An operator's handle does not know how long the service
@@ -118,6 +97,10 @@ impl Endpoint {
     fn done(&self) -> String {
         let now = self.sql.now();
         format!("state = 'done', version = version + 1, crash = 0, finished_at = {now}")
+    }
+
+    pub(crate) fn keep_millis(&self) -> i64 {
+        self.keeps_bodies().unwrap_or(KEEP_BODIES)
     }
 
     pub(super) fn keeps_bodies(&self) -> Option<i64> {

@@ -3,7 +3,7 @@
 //! A lease is one row that lists events and records. So taking and renewing write no event's row,
 //! and handling an event costs one update.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write as _;
 
 use limbo_verify::backend::{Ending, Exchange, Next, Reply, Ticket};
@@ -15,8 +15,10 @@ use crate::sql::{Connection, Dialect, Fault, Row};
 
 pub(super) struct Write<'a> {
     pub(super) exchange: &'a Exchange,
-    /// Endings to leave for later.
-    pub(super) unrecorded: Vec<&'a Ending>,
+    /// Those of the exchange that are not known to be recorded.
+    pub(super) endings: &'a [&'a Ending],
+    /// The numbers of those to leave in the lease, unwritten.
+    pub(super) unrecorded: HashSet<u64>,
     pub(super) look: &'a Look,
     pub(super) reap: bool,
 }
@@ -27,14 +29,10 @@ pub(super) async fn write(
     write: &Write<'_>,
 ) -> Result<Reply, Fault> {
     let (Place { queue, token, .. }, sql, exchange) = (place, place.endpoint.sql, write.exchange);
-    let unrecorded: HashSet<_> = write
-        .unrecorded
-        .iter()
-        .map(|ending| ending.ticket.number)
-        .collect();
-    let is_recorded = |ending: &&Ending| !unrecorded.contains(&ending.ticket.number);
+    let unrecorded = &write.unrecorded;
+    let is_written = |ending: &&Ending| !unrecorded.contains(&ending.ticket.number);
 
-    let mut script = endings(place, exchange.endings.iter().filter(is_recorded));
+    let mut script = endings(place, write.endings.iter().copied().filter(is_written));
     script += &sql.lock_queue(*queue);
     let _ = write!(
         script,
@@ -46,22 +44,18 @@ pub(super) async fn write(
     let held = &exchange.held;
     let has_lease = !held.is_empty() || !exchange.endings.is_empty();
     if has_lease {
-        let locks: BTreeSet<_> = held
-            .iter()
-            .filter_map(|(ticket, _)| ticket.record_lock)
-            .collect();
         let _ = write!(
             script,
             "INSERT INTO limbo_verify_leases (queue, worker, part, expires_at, numbers, begun, locks)
              VALUES ({queue}, {token}, 0, {}, {}, {}, {});",
             sql.after(millis(exchange.lease)),
-            sql.list(held.iter().map(|(ticket, _)| &ticket.number).chain(&unrecorded)),
+            sql.list(held.iter().map(|(ticket, _)| &ticket.number).chain(unrecorded)),
             sql.list(held.iter().filter_map(|(ticket, begun)| begun.then_some(ticket.number))),
-            sql.list(locks),
+            sql.list(held.iter().filter_map(|(ticket, _)| ticket.record_lock)),
         );
     }
     if !write.look.lanes.is_empty() {
-        script += &take::take(place, exchange, &write.look.lanes);
+        script += &take::take(place, exchange, write.look);
     }
 
     // A row for each part of the old lease, and one with the bytes that were taken, if any were.
@@ -72,7 +66,7 @@ pub(super) async fn write(
             _ => Vec::new(),
         },
         lost: has_lease && !rows.contains(&None),
-        unrecorded: unrecorded.into_iter().collect(),
+        unrecorded: unrecorded.clone(),
         ..Reply::default()
     })
 }
@@ -81,7 +75,7 @@ pub(super) async fn write(
 pub(super) async fn locked(
     connection: &mut dyn Connection,
     place: &Place,
-    endings: &[Ending],
+    endings: &[&Ending],
 ) -> Result<HashSet<u64>, Fault> {
     let sql = place.endpoint.sql;
     let numbers = sql.one_of(endings.iter().map(|ending| ending.ticket.number));

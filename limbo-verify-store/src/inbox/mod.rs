@@ -9,6 +9,7 @@ mod filing;
 mod gauges;
 mod leases;
 mod put;
+mod recording;
 mod records;
 mod search;
 mod spellings;

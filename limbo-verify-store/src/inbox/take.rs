@@ -8,12 +8,12 @@ use std::time::Duration;
 use limbo_verify::RawEvent;
 use limbo_verify::backend::{Crash, Exchange, Taken, Ticket};
 use limbo_verify::receiver::Claim;
-use limbo_verify::record::History;
 
 use super::consumer::Place;
 use super::filing::Unfiled;
 use crate::driver::millis;
-use crate::sql::{Column, Connection, Fault, Mode, Row, Table, separated};
+use crate::sql::Selected::{Bytes, Int};
+use crate::sql::{Connection, Fault, Row, separated};
 
 /// Above the lock of any record.
 pub(super) const REPLAYS: i64 = 1 << 62;
@@ -23,8 +23,6 @@ pub(super) const SHARED: [i64; 2] = [0, REPLAYS];
 const LANES_PASSED: usize = 128;
 const LANES_TAKEN: usize = 16;
 const EVENTS_A_LANE: usize = 32;
-/// Bodies of more bytes than this are worth the round trips that it takes to fetch them in binary.
-const LARGE: u64 = 32 << 10;
 
 /// What a read of the queue found. An idle worker does nothing else.
 #[derive(Default)]
@@ -36,6 +34,10 @@ pub(super) struct Look {
     pub(super) can_reap: bool,
     pub(super) has_unfiled: bool,
     pub(super) more: bool,
+    pub(super) is_assumed: bool,
+    /// The take is to go on from the worker's newest event. In a backlog, those that it holds would
+    /// otherwise be most of the rows read. What is passed over waits for the next true look.
+    pub(super) goes_on: bool,
 }
 
 impl Look {
@@ -45,10 +47,11 @@ impl Look {
     }
 
     /// What a plain look finds when there are events.
-    pub(super) fn assumed() -> Self {
-        let lanes = vec![0];
+    pub(super) fn assumed(goes_on: bool) -> Self {
         Self {
-            lanes,
+            lanes: vec![0],
+            is_assumed: true,
+            goes_on,
             ..Self::default()
         }
     }
@@ -151,8 +154,8 @@ pub(super) async fn look(
     Ok(look)
 }
 
-/// A statement that adds events from `lanes` to the lease, and gives their bytes if it took any.
-pub(super) fn take(place: &Place, exchange: &Exchange, lanes: &[i64]) -> String {
+/// A statement that adds events to the lease, and gives their bytes if it took any.
+pub(super) fn take(place: &Place, exchange: &Exchange, look: &Look) -> String {
     let (Place { queue, token, .. }, sql) = (place, place.endpoint.sql);
     let Exchange {
         wanted,
@@ -161,9 +164,20 @@ pub(super) fn take(place: &Place, exchange: &Exchange, lanes: &[i64]) -> String 
         ..
     } = *exchange;
     let is_free = place.is_free();
-    let heads = lanes.iter().map(|&lane| {
+    let ended = exchange.endings.iter().map(|ending| ending.ticket.number);
+    let newest = exchange.held.iter().map(|held| held.0.number).chain(ended);
+    let is_next = match newest.max().filter(|_| look.goes_on) {
+        None => is_free.clone(),
+        Some(newest) => format!(
+            "AND due_at >= (SELECT received_at FROM limbo_verify_inbox WHERE number = {newest})
+             AND number + 0 > {newest} AND number NOT IN ({}) AND record_lock NOT IN ({})",
+            sql.leased("numbers", &format!("queue = {queue} AND worker <> {token}")),
+            place.held("locks"),
+        ),
+    };
+    let heads = look.lanes.iter().map(|&lane| {
         let (condition, limit) = match lane {
-            0 => (&*is_free, wanted),
+            0 => (&*is_next, wanted),
             REPLAYS => (&*is_free, wanted_with_replays),
             _ => ("", EVENTS_A_LANE),
         };
@@ -174,21 +188,32 @@ pub(super) fn take(place: &Place, exchange: &Exchange, lanes: &[i64]) -> String 
             place.due(lane, condition),
         )
     });
+    let heads = separated(heads, " UNION ALL ");
+    // Running totals are half of the cost, so an assumed look takes all of its lane's head or none.
+    let chosen = match look.is_assumed {
+        true => format!("({heads}) AS heads HAVING sum(size) <= {bytes}"),
+        false => format!(
+            "(SELECT number, record_lock, is_replay, size,
+                     row_number() OVER line AS place, sum(size) OVER line AS total
+              FROM ({heads}) AS heads WHERE true {}
+              WINDOW line AS (ORDER BY is_replay, due_at, number ROWS UNBOUNDED PRECEDING)) AS lined
+             WHERE place <= CASE is_replay WHEN 1 THEN {wanted_with_replays} ELSE {wanted} END
+               AND (place = 1 OR total <= {bytes})
+             HAVING count(*) > 0",
+            if look.lanes.iter().any(|lane| !SHARED.contains(lane)) {
+                &*is_free
+            } else {
+                ""
+            },
+        ),
+    };
     let list = sql.list_of();
     format!(
         "INSERT INTO limbo_verify_leases (queue, worker, part, expires_at, bytes, numbers, locks)
          SELECT {queue}, {token}, 1, {}, coalesce(sum(size), 0), {list}(number),
                 {list}(record_lock) FILTER (WHERE record_lock <> 0)
-         FROM (SELECT number, record_lock, is_replay, size,
-                      row_number() OVER line AS place, sum(size) OVER line AS total
-               FROM ({}) AS heads WHERE true {}
-               WINDOW line AS (ORDER BY is_replay, due_at, number ROWS UNBOUNDED PRECEDING)) AS lined
-         WHERE place <= CASE is_replay WHEN 1 THEN {wanted_with_replays} ELSE {wanted} END
-           AND (place = 1 OR total <= {bytes})
-         HAVING count(*) > 0 RETURNING bytes;",
+         FROM {chosen} RETURNING bytes;",
         sql.after(millis(exchange.lease)),
-        separated(heads, " UNION ALL "),
-        if lanes.iter().any(|lane| !SHARED.contains(lane)) { &*is_free } else { "" },
     )
 }
 
@@ -199,8 +224,6 @@ pub(super) async fn fetch(
     bytes: u64,
 ) -> Result<Vec<Taken>, Fault> {
     let (Place { queue, token, .. }, sql) = (place, place.endpoint.sql);
-    let binary = Table(vec![("one", Column::Ints(vec![Some(1)]))]);
-    let binary = (bytes > LARGE).then_some(&binary);
     // A transaction must not apply again what `once_in_tx` has applied.
     let is_applied = match place.worker.is_transactional {
         true => format!(
@@ -209,36 +232,36 @@ pub(super) async fn fetch(
         ),
         false => "false".into(),
     };
-    let query = format!(
-        "SELECT number, version, replays, nullif(record_lock, 0), known.events, tenant, id, kind, body,
-                attempts, crash, {}, record, known.history,
-                CASE WHEN {is_applied} THEN 2 WHEN replays = 0 THEN (
-                    SELECT CASE WHEN token IS NULL THEN 2 ELSE 1 END FROM limbo_verify_ids
-                    WHERE key = event.key AND expires_at > {}) END
-         FROM limbo_verify_inbox AS event
-         LEFT JOIN limbo_verify_records AS known ON known.key = event.record_key
-         WHERE number {} AND state || '' = 'queued' {}",
-        sql.micros("retention"),
-        sql.now(),
-        sql.among(&sql.leased(
-            "numbers",
-            &format!("queue = {queue} AND worker = {token} AND part = 1")
-        )),
-        binary.map_or(String::new(), |one| format!(
-            "AND 1 = (SELECT one FROM {})",
-            sql.bound(one)
-        )),
+    let elsewhere = format!(
+        "CASE WHEN {is_applied} THEN 2 WHEN replays = 0 THEN (
+             SELECT CASE WHEN token IS NULL THEN 2 ELSE 1 END FROM limbo_verify_ids
+             WHERE key = event.key AND expires_at > {}) END",
+        sql.now()
     );
-    let rows = connection.run(query, binary, Mode::Read).await?;
-    let taken = rows
-        .into_iter()
-        .map(|row| taken(row, place.worker.provider));
-    let mut taken = taken.collect::<Result<Vec<_>, _>>()?;
+    let retention = sql.micros("retention");
+    #[rustfmt::skip]
+    let columns = [
+        Int("number"), Int("version"), Int("replays"), Int("nullif(record_lock, 0)"), Int("known.events"),
+        Bytes("tenant"), Bytes("id"), Bytes("kind"), Bytes("body"),
+        Int("attempts"), Int("crash"), Int(&retention),
+        Bytes("record"), Bytes("known.history"), Int(&elsewhere),
+    ];
+    let lease = format!("queue = {queue} AND worker = {token} AND part = 1");
+    let source = format!(
+        "limbo_verify_inbox AS event
+         LEFT JOIN limbo_verify_records AS known ON known.key = event.record_key
+         WHERE number {} AND state || '' = 'queued'",
+        sql.among(&sql.leased("numbers", &lease)),
+    );
+    let read = |row: &mut Row| taken(row, place.worker.provider);
+    let mut taken = connection
+        .read_many(sql, &columns, &source, bytes, read)
+        .await?;
     taken.sort_unstable_by_key(|taken| (taken.ticket.replay > 0, taken.ticket.number));
     Ok(taken)
 }
 
-fn taken(mut row: Row, provider: &'static str) -> Result<Taken, Fault> {
+fn taken(row: &mut Row, provider: &'static str) -> Result<Taken, Fault> {
     Ok(Taken {
         ticket: Ticket {
             number: row.next()?,
@@ -264,7 +287,7 @@ fn taken(mut row: Row, provider: &'static str) -> Result<Taken, Fault> {
         retention: Duration::from_micros(row.next()?),
         record: {
             let (name, history): (Option<String>, Vec<u8>) = (row.next()?, row.next()?);
-            name.map(|name| (name, History::from_bytes(&history)))
+            name.map(|name| (name, history))
         },
         elsewhere: match row.next::<i64>()? {
             0 => Claim::Acquired,

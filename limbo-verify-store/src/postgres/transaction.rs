@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::Postgres;
 use super::connection::{DURABLY, script};
 use crate::Error;
-use crate::sql::{CommitError, Transactions, failure};
+use crate::sql::{CommitError, Finish, Transactions, failure};
 
 /// How long a connection is kept for the next handler before it goes back to the pool.
 const REUSE: Duration = Duration::from_millis(5);
@@ -161,17 +161,15 @@ impl Transactions for Postgres {
         Ok((open, gave_a_row))
     }
 
-    async fn commit(mut open: Open, last: Option<String>) -> Result<(), CommitError> {
-        // After an error that the handler ignored, COMMIT would roll back and report success. The
-        // savepoint fails instead, as it does if the handler ended the transaction itself.
-        // Only an error can keep a message from its COMMIT, hence the division.
-        let last = last.map(|last| format!("WITH last AS ({last}) SELECT 1 / count(*) FROM last;"));
+    async fn commit(mut open: Open, finish: Option<Finish<'_>>) -> Result<(), CommitError> {
+        // After an error that the handler ignored, COMMIT would roll back and report success, so
+        // something goes before it. The savepoint fails if the handler ended the transaction itself.
         let all = format!(
-            "SAVEPOINT limbo_verify; RELEASE limbo_verify; {}{DURABLY} COMMIT; {}",
-            last.as_deref().unwrap_or_default(),
+            "{}SAVEPOINT limbo_verify; COMMIT; {}",
+            finish.map_or(DURABLY.into(), call),
             open.share.begin(),
         );
-        match open.run(all).await {
+        match open.run(all).await.map_err(failure) {
             Ok(_) => {
                 open.held
                     .take()
@@ -179,20 +177,28 @@ impl Transactions for Postgres {
                     .for_each(|(tx, _permit)| open.share.keep(tx));
                 Ok(())
             }
-            // A deferred trigger of the user's can divide by zero too, and that one has a context.
-            Err(sqlx::Error::Database(error))
-                if last.is_some()
-                    && error
-                        .try_downcast_ref::<sqlx::postgres::PgDatabaseError>()
-                        .is_some_and(|error| {
-                            error.code() == "22012" && error.r#where().is_none()
-                        }) =>
-            {
-                Err(CommitError::Superseded)
-            }
-            Err(error) => Err(CommitError::Failed(failure(error))),
+            Err(error) if error.sqlstate() == Some("LV001") => Err(CommitError::Superseded),
+            Err(error) => Err(CommitError::Failed(error)),
         }
     }
+}
+
+/// The procedure is in the second migration. It also makes the commit durable.
+fn call(finish: Finish<'_>) -> String {
+    let (
+        Finish {
+            ticket, qualifier, ..
+        },
+        sql,
+    ) = (&finish, finish.endpoint.sql);
+    format!(
+        "CALL {qualifier}limbo_verify_finish({}, {}, {}, {}, {});",
+        sql.bytes(qualifier.trim_end_matches('.')),
+        ticket.number,
+        ticket.version,
+        sql.bytes(&finish.effect),
+        finish.endpoint.keep_millis(),
+    )
 }
 
 impl Open {

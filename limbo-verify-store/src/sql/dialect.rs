@@ -81,7 +81,7 @@ impl Dialect {
     pub(crate) fn micros(self, value: &str) -> String {
         match self {
             Sqlite => format!("({value}) * 1000"),
-            Postgres => format!("(extract(epoch FROM {value}) * 1000000)::bigint"),
+            Postgres => format!("(date_part('epoch', {value}) * 1000000)::bigint"),
         }
     }
 

@@ -6,6 +6,7 @@ mod dialect;
 mod handle;
 mod ids;
 mod link;
+mod many;
 mod read_only;
 mod row;
 mod transaction;
@@ -18,9 +19,10 @@ pub(crate) use self::dialect::{Column, Dialect, Table, separated};
 pub use self::handle::SqlStore;
 pub(crate) use self::ids::IdRequest;
 pub(crate) use self::link::{Call, Link, SILENCE, on_background};
+pub(crate) use self::many::Selected;
 pub(crate) use self::read_only::ReadOnly;
 pub(crate) use self::row::Row;
-pub(crate) use self::transaction::{CommitError, Transactions};
+pub(crate) use self::transaction::{CommitError, Finish, Transactions};
 use crate::Error;
 
 /// The first half of the SHA-256 of a [`StoredKey`](crate::driver::StoredKey).

@@ -12,6 +12,7 @@ use limbo_verify::{Event, Provider, RawEvent};
 
 use super::{SqlStore, on_background};
 use crate::driver::{StoredKey, millis};
+use crate::inbox::Endpoint;
 use crate::{Error, TxError};
 
 /// A database that can lend a handler a transaction.
@@ -28,13 +29,24 @@ pub trait Transactions: Send + Sync + 'static {
     /// Begins, with a `first` statement if there is one. Says whether that gave a row.
     async fn begin(self: Arc<Self>, first: Option<String>) -> Result<(Self::Open, bool), Error>;
 
-    /// Commits durably, unless there is a `last` statement and it gives no row.
-    async fn commit(open: Self::Open, last: Option<String>) -> Result<(), CommitError>;
+    /// Commits durably, unless there is an event to `finish` and it has changed.
+    async fn commit(open: Self::Open, finish: Option<Finish<'_>>) -> Result<(), CommitError>;
+}
+
+/// An event to finish in its handler's transaction.
+#[expect(missing_debug_implementations, reason = "no user can name it")]
+pub struct Finish<'a> {
+    pub(crate) endpoint: &'a Endpoint,
+    pub(crate) ticket: Ticket,
+    /// It is not finished if `once_in_tx` has left a record with this key.
+    pub(crate) effect: Vec<u8>,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) qualifier: &'a str,
 }
 
 #[derive(Debug)]
 pub enum CommitError {
-    /// The last statement gave no row.
+    /// The event has changed since it was taken.
     Superseded,
     Failed(Error),
     /// It shared its commit with other handlers, and one of them may be why it failed.
@@ -81,23 +93,17 @@ impl<D: Transactions, S> SqlStore<D, S> {
 
             let sql = store.endpoint().sql;
             let (key, text) = store.effect(event.event_key(), event.replay());
+            // A record can be visible although its commit never reached a synchronous standby. A
+            // conflict locks it, and that makes our commit wait before we vouch for a repeat.
             let record = format!(
-                "INSERT INTO {}limbo_verify_effects (key, event, expires_at) VALUES ({key}, {}, {})
-                 ON CONFLICT DO NOTHING RETURNING 1",
+                "INSERT INTO {}limbo_verify_effects (key, event, expires_at) VALUES ({}, {}, {})
+                 ON CONFLICT (key) DO UPDATE SET event = excluded.event WHERE false RETURNING 1",
                 turn.tables.qualifier,
+                sql.bytes(key),
                 sql.bytes(text.as_bytes()),
                 sql.after(millis(retention)),
             );
             let (mut tx, is_new) = store.begin(&run, Some(record)).await?;
-            // A record can be visible although its commit never reached a synchronous standby. After
-            // a write, our own commit waits for the standby before we vouch for a repeat.
-            let vouch = (!is_new).then(|| {
-                format!(
-                    "UPDATE {}limbo_verify_effects SET expires_at = expires_at WHERE key = {key}
-                     RETURNING 1",
-                    turn.tables.qualifier
-                )
-            });
             if is_new {
                 handler(event, &mut tx).await.map_err(TxError::Handler)?;
             } else {
@@ -108,7 +114,7 @@ impl<D: Transactions, S> SqlStore<D, S> {
                     "once_in_tx has committed before, and is skipped"
                 );
             }
-            run.wait_for(D::commit(tx, vouch))
+            run.wait_for(D::commit(tx, None))
                 .await
                 .map_err(|error| blame(error, &run))?;
             turn.has_committed = true;
@@ -154,16 +160,15 @@ impl<D: Transactions, S> SqlStore<D, S> {
         begin.await.inspect_err(|_| run.excuse())
     }
 
-    /// The key of the event's effect as SQL. That of a replay is followed by its number.
-    fn effect(&self, key: EventKey<'_>, replay: u32) -> (String, StoredKey) {
+    /// The key of the event's effect. That of a replay is followed by its number.
+    fn effect(&self, key: EventKey<'_>, replay: u32) -> (Vec<u8>, StoredKey) {
         let text = StoredKey::new(&self.endpoint().name, key);
         let suffix = if replay == 0 {
             String::new()
         } else {
             replay.to_string()
         };
-        let key = [&text.digest(), suffix.as_bytes()].concat();
-        (self.endpoint().sql.bytes(key), text)
+        ([&text.digest(), suffix.as_bytes()].concat(), text)
     }
 }
 
@@ -229,10 +234,12 @@ impl<D: Transactions> Transactional for SqlStore<D> {
                 Attempted::Verdict(Verdict::Done) => {}
                 unfinished => return Ok(unfinished),
             }
-            let (effect, _) = self.effect(event.event_key(), ticket.replay);
-            let finish = self
-                .endpoint()
-                .finish_in_tx(&turn.tables.qualifier, ticket, &effect);
+            let finish = Finish {
+                endpoint: self.endpoint(),
+                ticket,
+                effect: self.effect(event.event_key(), ticket.replay).0,
+                qualifier: &turn.tables.qualifier,
+            };
             match run.wait_for(D::commit(tx, Some(finish))).await {
                 Ok(()) => Ok(Attempted::Committed),
                 Err(CommitError::Superseded) => Ok(Attempted::Interrupted),

@@ -12,7 +12,9 @@ use tokio::sync::{OwnedMutexGuard, oneshot};
 use super::Sqlite;
 use super::connection::Session;
 use crate::Error;
-use crate::sql::{CommitError, Connection, Fault, Mode, Transactions, on_background};
+use crate::sql::{
+    Column, CommitError, Connection, Fault, Finish, Mode, Table, Transactions, on_background,
+};
 
 /// No handler joins a batch that is older, since deliveries are waiting for the write lock.
 const BATCH_TIME: Duration = Duration::from_millis(10);
@@ -70,9 +72,9 @@ impl Batch {
     }
 
     /// Says whether `sql` gave a row. After a failure nothing of the transaction can be trusted.
-    async fn run(&mut self, sql: String) -> Result<bool, Error> {
+    async fn run(&mut self, sql: String, bound: Option<&Table<'_>>) -> Result<bool, Error> {
         let session = self.session.as_mut().ok_or_else(undone)?;
-        let result = session.run(sql, None, Mode::Write).await;
+        let result = session.run(sql, bound, Mode::Write).await;
         if result.is_err() {
             (self.session, self.began, self.alone) =
                 (None, None, self.alone.max(self.waiting.len()));
@@ -130,18 +132,37 @@ impl Transactions for Sqlite {
         );
         let first = first.unwrap_or_default();
         let gave_a_row = batch
-            .run(format!(
-                "{pending} SAVEPOINT {name}; {first}; SAVEPOINT handler"
-            ))
+            .run(
+                format!("{pending} SAVEPOINT {name}; {first}; SAVEPOINT handler"),
+                None,
+            )
             .await?;
         Ok((open, gave_a_row))
     }
 
-    async fn commit(mut open: Open, last: Option<String>) -> Result<(), CommitError> {
+    async fn commit(mut open: Open, finish: Option<Finish<'_>>) -> Result<(), CommitError> {
         let batch = &mut *open.0;
         // The release fails if something that the handler did has ended the transaction.
-        let sql = format!("RELEASE handler; {}", last.as_deref().unwrap_or("SELECT 1"));
-        if !batch.run(sql).await.map_err(CommitError::Failed)? {
+        let ended = match finish {
+            None => batch.run("RELEASE handler; SELECT 1".into(), None).await,
+            // With parameters it is compiled only once.
+            Some(finish) => {
+                let sql = format!(
+                    "RELEASE handler; UPDATE limbo_verify_inbox SET {}, attempts = attempts + 1
+                     WHERE number = ? AND version = ? AND state = 'queued'
+                       AND NOT EXISTS (SELECT 1 FROM limbo_verify_effects WHERE key = ?) RETURNING 1",
+                    finish.endpoint.finish()
+                );
+                let int = |value: u64| Column::Ints(vec![Some(value.cast_signed())]);
+                let values = Table(vec![
+                    ("number", int(finish.ticket.number)),
+                    ("version", int(finish.ticket.version)),
+                    ("effect", Column::Bytes(vec![Some(&finish.effect)])),
+                ]);
+                batch.run(sql, Some(&values)).await
+            }
+        };
+        if !ended.map_err(CommitError::Failed)? {
             return Err(CommitError::Superseded);
         }
         batch.pending = format!("RELEASE event_{};", batch.handlers);

@@ -11,7 +11,7 @@ use super::builder::Settings;
 use super::handler::Verdict;
 use super::queue::{Attempted, Crash, Ending, Next, Taken, Ticket};
 use crate::receiver::Claim;
-use crate::record::Change;
+use crate::record::{Change, History};
 use crate::run::handling::Handling;
 use crate::run::run;
 use crate::{Event, Provider, RawEvent};
@@ -58,7 +58,9 @@ impl Taken {
             retention: self.retention,
             attempt: Some(self.ordinal()),
             replay: self.ticket.replay,
-            current: record.and_then(|(name, history)| history.current::<P>(&name, &self.event.id)),
+            current: record.and_then(|(name, history)| {
+                History::from_bytes(&history).current::<P>(&name, &self.event.id)
+            }),
             ..Handling::default()
         });
         self.event.handling = Some(Arc::clone(&handling));

@@ -7,7 +7,7 @@ use super::queue::{Ending, Next, Taken, Ticket};
 
 /// A worker takes ahead as many events as it finishes in this time, so slow handlers take none.
 const AHEAD: Duration = Duration::from_millis(50);
-const MOST_AHEAD: usize = 2048;
+const MOST_AHEAD: usize = 4096;
 const MOST_BYTES_AHEAD: usize = 16 << 20;
 /// An event that has not started after this long is given back, for any worker to take.
 const GIVE_BACK: Duration = Duration::from_millis(250);

@@ -1,5 +1,6 @@
 //! What a worker asks of the place where its events are kept.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,9 @@ use tokio::sync::watch;
 
 use super::Verdict;
 use crate::receiver::{Inbox, StoreError};
-use crate::record::{Change, History};
+use crate::record::Change;
+#[cfg(doc)]
+use crate::record::History;
 use crate::run::handling::Handling;
 use crate::{Provider, RawEvent, SetupError};
 
@@ -93,14 +96,21 @@ pub struct Exchange {
 pub struct Reply {
     /// The events added to the lease, in the order to run them in. Taking spends no attempt.
     pub taken: Vec<Taken>,
-    /// The numbers of endings that could not be written yet. They stay in the lease.
-    pub unrecorded: Vec<u64>,
+    /// The numbers of endings that are not written yet. They stay in the lease, and are given again.
+    pub unrecorded: HashSet<u64>,
     /// The worker had events or endings, but no lease: that had been reaped.
     pub lost: bool,
     /// Some lease has run out.
     pub can_reap: bool,
     /// Another exchange may find events at once, although this one took too few.
     pub more: bool,
+}
+
+impl Reply {
+    /// The size of the bodies taken.
+    pub fn bytes(&self) -> usize {
+        self.taken.iter().map(|taken| taken.event.body.len()).sum()
+    }
 }
 
 /// Names an event as it was when a worker took it.
@@ -131,8 +141,8 @@ pub struct Taken {
     pub crash: Crash,
     /// How long its id is kept.
     pub retention: Duration,
-    /// The name of its record, and what is known of that record now.
-    pub record: Option<(String, History)>,
+    /// The name of its record, and the [bytes](History::to_bytes) of that record's history now.
+    pub record: Option<(String, Vec<u8>)>,
     /// What a [`Store`](crate::receiver::Store) of the same name says of it, unless it is a replay.
     pub elsewhere: crate::receiver::Claim,
 }

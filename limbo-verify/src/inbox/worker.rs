@@ -19,7 +19,7 @@ use crate::run::drain::Drain;
 use crate::run::group::Group;
 
 /// The most that one exchange takes, so that a slow link to the database delays no renewal.
-const TAKE_EVENTS: usize = 1024;
+const TAKE_EVENTS: usize = 2048;
 const TAKE_BYTES: usize = 1 << 20;
 /// After an exchange that moved more events than this, the next waits a moment to gather more.
 const BUSY: usize = 8;
@@ -54,6 +54,7 @@ impl Worker {
             poll_at: now,
             renew_at: None,
             not_before: now,
+            has_backlog: false,
             reap_after: Some(now),
             can_reap: false,
         };
@@ -78,6 +79,8 @@ struct Loop {
     /// None while the queue knows of nothing that we hold.
     renew_at: Option<Instant>,
     not_before: Instant,
+    /// The last take got all that it asked for, so the next has nothing to wait for.
+    has_backlog: bool,
     /// An outage ends everyone's lease. So after one, others get time to renew theirs before we
     /// reap. None while the outage lasts.
     reap_after: Option<Instant>,
@@ -147,6 +150,9 @@ impl Loop {
         let renew_at = self.renew_at.map(|at| if is_done { now } else { at });
         let has_room = !is_stopping && state.holding.wanted(now).0 > 0;
         let poll_at = has_room.then_some(self.poll_at);
+        if has_room && self.has_backlog {
+            return Some(now);
+        }
         let moments = [state.write_at, renew_at, give_back_at, poll_at];
         Some(moments.into_iter().flatten().min()?.max(self.not_before))
     }
@@ -179,7 +185,7 @@ impl Loop {
         state.holding.endings.extend(exchange.endings);
         state.write_at = Some(began);
         self.not_before = Instant::now() + PAUSE.min(lease / 4);
-        self.reap_after = None;
+        (self.reap_after, self.has_backlog) = (None, false);
     }
 
     fn prepare(&mut self, now: Instant, is_stopping: bool) -> Exchange {
@@ -213,15 +219,13 @@ impl Loop {
     fn accept(&mut self, exchange: Exchange, reply: Reply, began: Instant) {
         let (settings, now) = (&self.slots.settings, Instant::now());
         let (lease, taken) = (settings.lease, reply.taken.len());
-        let bytes: usize = reply.taken.iter().map(|taken| taken.event.body.len()).sum();
         let is_full =
-            taken > 0 && (taken >= exchange.wanted_with_replays || bytes > TAKE_BYTES / 2);
+            taken > 0 && (taken >= exchange.wanted_with_replays || reply.bytes() > TAKE_BYTES / 2);
+        if exchange.wanted > 0 {
+            self.has_backlog = is_full;
+        }
         let is_busy = taken + exchange.endings.len() > BUSY;
-        self.not_before = if is_busy && !is_full {
-            now + GATHER
-        } else {
-            now
-        };
+        self.not_before = if is_busy { now + GATHER } else { now };
 
         if self.reap_after.is_none() || now - began > PAUSE.max(lease / 4) {
             self.reap_after = Some(now + lease / 2);

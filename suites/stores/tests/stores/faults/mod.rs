@@ -1,5 +1,6 @@
 //! What real operation does to a service, one kind of fault to a file.
 
+mod backlog;
 mod blocking;
 mod errors;
 mod file;
