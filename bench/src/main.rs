@@ -45,7 +45,6 @@ fn main() -> Result {
         "ids" => block_on(stores::ids::rows(report)),
         "growth" => block_on(stores::growth::rows(report)),
         "rivals" => block_on(inbox::against_rivals::rows(report)),
-        "floors" => block_on(inbox::floors::rows(report)),
         "workers" => block_on(inbox::workers::rows(report)),
         "records" => block_on(inbox::records::rows(report)),
         "history" => block_on(inbox::history::rows(report))?,

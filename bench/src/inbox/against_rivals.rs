@@ -25,7 +25,7 @@ type Row = (&'static str, Timed, Work, usize, [Option<f64>; 2]);
 const ROWS: [Row; 6] = [
     ("accept and drain, empty handler", Timed::AcceptAndDrain, Work::Nothing, 9_000, [Some(4.0), Some(2.0)]),
     ("accept and drain, upsert with `in_tx`", Timed::AcceptAndDrain, Work::Upsert, 6_000, [Some(3.0), Some(2.0)]),
-    ("drain a backlog, empty handler", Timed::Drain, Work::Nothing, 30_000, [Some(2.0), Some(2.0)]),
+    ("drain a backlog, empty handler", Timed::Drain, Work::Nothing, 90_000, [Some(2.0), Some(2.0)]),
     ("delivery to handler, latency", Timed::Latency, Work::Nothing, 21, [Some(1.5), Some(1.5)]),
     ("accept and drain, upsert, rival in named queues", Timed::InRecords, Work::Upsert, 3_000, [None, None]),
     ("accept and drain, the `once_in_tx` form", Timed::AcceptAndDrain, Work::UpsertOnce, 6_000, [None, None]),
@@ -39,9 +39,16 @@ pub async fn rows(report: &mut Report) {
             if !report.wants(&name) || (engine, timed) == (Engine::Sqlite, Timed::InRecords) {
                 continue;
             }
-            let sides = Vec::from_iter([Some(Side::Ours), rival(timed)].into_iter().flatten());
+            let mut sides = Vec::from_iter([Some(Side::Ours), rival(timed)].into_iter().flatten());
+            let has_limit = matches!(
+                (timed, work),
+                (Timed::AcceptAndDrain, Work::Upsert) | (Timed::Drain, _)
+            );
+            if has_limit && engine == Engine::Postgres && sides.len() > 1 {
+                sides.push(Side::Bare);
+            }
             let round = async |&side: &Side| round(engine, side, timed, work, events).await;
-            let found = Rounds::of(3, &sides, round).await;
+            let found = Rounds::of(5, &sides, round).await;
             if sides.len() == 1 {
                 report.figure(&name, found.median(0), "ours alone, a second or in ms");
                 continue;
@@ -63,6 +70,18 @@ pub async fn rows(report: &mut Report) {
                 Some(target) => report.at_least(&name, ratio, target, &rates),
                 None => report.figure(&name, ratio, &rates),
             }
+            if sides.contains(&Side::Bare) {
+                let detail = format!(
+                    "{:.0}/s, of which ours is {:.2}",
+                    found.median(2),
+                    found.ratio(0, 2)
+                );
+                report.figure(
+                    &format!("{name}, bare statements"),
+                    found.ratio(2, 1),
+                    &detail,
+                );
+            }
         }
     }
 }
@@ -74,6 +93,8 @@ async fn round(engine: Engine, side: Side, timed: Timed, work: Work, events: usi
         let trial = Trial::new(&database, side, work, Campaign::of(events)).await;
         let figure = async {
             match timed {
+                Timed::Drain if side == Side::Bare => trial.bare_drain().await,
+                _ if side == Side::Bare => trial.bare_accept_and_upsert().await,
                 Timed::AcceptAndDrain | Timed::InRecords => trial.accept_and_drain().await,
                 Timed::Drain => trial.drain().await,
                 Timed::Latency => trial.latency().await,
@@ -83,7 +104,7 @@ async fn round(engine: Engine, side: Side, timed: Timed, work: Work, events: usi
         database.remove().await;
         match figure {
             Ok(figure) => return figure,
-            Err(_) if side == Side::Ours => panic!("our inbox stalled"),
+            Err(_) if matches!(side, Side::Ours | Side::Bare) => panic!("our inbox stalled"),
             Err(_) => println!("the rival stalled, and its round is taken again"),
         }
     }

@@ -4,8 +4,8 @@
 //! every event as finished, and the result is checked after that.
 
 pub mod against_rivals;
+mod bare;
 pub mod campaign;
-pub mod floors;
 pub mod history;
 mod ours;
 pub mod records;
@@ -125,6 +125,8 @@ pub struct Trial<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
     Ours,
+    /// Our statements alone.
+    Bare,
     #[cfg(feature = "peers")]
     Rival(crate::rivals::Tuning),
 }
@@ -143,7 +145,7 @@ impl<'a> Trial<'a> {
     async fn open(&self, tally: &Tally) -> Arc<dyn Service> {
         let (database, work, tally) = (self.database, self.work, tally.clone());
         match self.side {
-            Side::Ours => Arc::new(Ours::open(&database.url, work, tally).await),
+            Side::Ours | Side::Bare => Arc::new(Ours::open(&database.url, work, tally).await),
             #[cfg(feature = "peers")]
             Side::Rival(tuning) => crate::rivals::open(database, tuning, work, tally).await,
         }
