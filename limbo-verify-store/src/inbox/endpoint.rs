@@ -1,6 +1,7 @@
 //! What every statement about one endpoint needs to know.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -65,38 +66,32 @@ impl Endpoint {
 
     /// The assignments that finish an event.
     pub(crate) fn finish(&self) -> String {
-        let now = self.sql.now();
-        let body = match self.keep_millis() {
-            0 => format!("body = NULL, last_error = NULL, due_at = {now} + retention"),
-            millis => format!("due_at = {}", self.sql.after(millis)),
-        };
-        format!("{}, {body}", self.done())
+        self.finish_keeping(self.keep_millis())
     }
 
     /// The assignments that drop an event. An operator's handle does not know how long the service
     /// keeps bodies, so unless it was told, it goes by [what was noted](Self::note_keeping).
     pub(super) fn drop_event(&self) -> String {
-        if self.keeps_bodies().is_some() {
-            return format!("{}, dropped = 1", self.finish());
-        }
-        let kept = format!(
-            "coalesce((SELECT keep_bodies FROM limbo_verify_sources AS source WHERE endpoint = {}
-                       AND source.provider = limbo_verify_inbox.provider), {KEEP_BODIES})",
-            self.quoted
-        );
-        format!(
-            "{}, dropped = 1, body = CASE WHEN {kept} > 0 THEN body END,
-             last_error = CASE WHEN {kept} > 0 THEN last_error END,
-             due_at = {} + CASE WHEN {kept} > 0 THEN {} ELSE retention END",
-            self.done(),
-            self.sql.now(),
-            self.sql.span(&kept),
-        )
+        let finish = match self.keeps_bodies() {
+            Some(_) => self.finish(),
+            None => self.finish_keeping(format_args!(
+                "coalesce((SELECT keep_bodies FROM limbo_verify_sources AS source WHERE endpoint = {}
+                           AND source.provider = limbo_verify_inbox.provider), {KEEP_BODIES})",
+                self.quoted
+            )),
+        };
+        finish + ", dropped = 1"
     }
 
-    fn done(&self) -> String {
-        let now = self.sql.now();
-        format!("state = 'done', version = version + 1, crash = 0, finished_at = {now}")
+    /// PostgreSQL's procedure `limbo_verify_finish` must do the same.
+    fn finish_keeping(&self, millis: impl Display) -> String {
+        let (now, span) = (self.sql.now(), self.sql.span(&millis));
+        format!(
+            "state = 'done', version = version + 1, crash = 0, finished_at = {now},
+             body = CASE WHEN {millis} > 0 THEN body END,
+             last_error = CASE WHEN {millis} > 0 THEN last_error END,
+             due_at = {now} + CASE WHEN {millis} > 0 THEN {span} ELSE retention END"
+        )
     }
 
     pub(crate) fn keep_millis(&self) -> i64 {
