@@ -191,3 +191,15 @@ async fn keys_that_have_all_ended_are_refused_at_the_start_and_logged_later() {
         assert!(error.contains("only keys that have ended"), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_key_in_a_file_needs_16_characters() {
+    let (file, receiver) = following("one\n").await;
+    for (key, code) in [(&TWO[..15], "bad_signature"), (&LONG[..16], "handled")] {
+        std::fs::write(&file, format!("{key}\n")).unwrap();
+        sleep(10).await;
+        let header = sign::<Limbo>(body("a").as_bytes(), &Secret::new(key).unwrap(), NOW);
+        let outcome = receiver.receive(body("a"), &header, succeed).await;
+        assert_eq!(outcome.code(), code);
+    }
+}

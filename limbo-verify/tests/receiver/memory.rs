@@ -167,3 +167,11 @@ fn a_sharded_store_holds_all_of_its_capacity_in_48_bytes_an_id() {
     assert_eq!(done(&store, 3 * IDS - IDS / 2..3 * IDS).len(), IDS / 2);
     assert!(format!("{:?}", MemoryStore::new()).contains("capacity: 1000000"));
 }
+
+#[tokio::test]
+async fn a_receiver_on_it_is_healthy_until_it_drains() {
+    let receiver = crate::receiver().await;
+    assert!(receiver.is_healthy().await);
+    receiver.drain().await;
+    assert!(!receiver.is_healthy().await);
+}

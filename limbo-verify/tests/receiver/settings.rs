@@ -86,3 +86,14 @@ async fn ids_are_kept_for_the_vendors_retention_or_a_wider_window() {
         assert_eq!(deliver(&receiver, "a").await, "handled");
     }
 }
+
+#[tokio::test]
+async fn a_handlers_transaction_learns_the_retention() {
+    let receiver = builder().retention(DAY).start(MemoryStore::new());
+    let check = async |event| match limbo_verify::backend::Handling::of(&event) {
+        Some(run) if run.retention() == DAY => Ok(()),
+        run => Err(format!("{run:?}")),
+    };
+    let outcome = deliver_to(&receiver.await.unwrap(), "a", check).await;
+    assert_eq!(outcome, Outcome::Handled);
+}
