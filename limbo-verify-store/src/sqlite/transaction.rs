@@ -3,6 +3,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use limbo_verify::receiver::async_trait;
@@ -24,6 +25,9 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Debug, Default)]
 pub(super) struct Batch {
     session: Option<Session>,
+    /// Some errors roll the transaction back. A handler that goes on must not have its next
+    /// statements commit by themselves, so SQLite asks this before each commit.
+    may_commit: Arc<AtomicBool>,
     /// When the transaction began, if one is open.
     began: Option<Instant>,
     /// Numbers the savepoints, so that one can never be taken for another.
@@ -50,11 +54,12 @@ impl Batch {
         let Some(mut session) = self.began.take().and_then(|_| self.session.take()) else {
             return;
         };
-        let result = session
-            .run(pending, None, Mode::Commit)
-            .await
-            .map(drop)
-            .map_err(Error::from);
+        let commit = async {
+            session.run(pending, None, Mode::Write).await?;
+            self.may_commit.store(true, SeqCst);
+            session.run(String::new(), None, Mode::Commit).await
+        };
+        let result = commit.await.map(drop).map_err(Error::from);
         self.session = result.is_ok().then_some(session);
         // One that failed is not waiting, but may have ended the transaction.
         let is_shared = self.handlers > self.first;
@@ -114,7 +119,9 @@ impl Transactions for Sqlite {
             batch.commit().await;
         }
         if batch.began.is_none() {
-            let begin = on_background(begin(self, batch.session.take()));
+            batch.may_commit.store(false, SeqCst);
+            let may_commit = Arc::clone(&batch.may_commit);
+            let begin = on_background(begin(self, batch.session.take(), may_commit));
             let locked =
                 |_| Error::database(format!("the file stayed locked for {LOCK_PATIENCE:?}"));
             batch.session = Some(
@@ -162,7 +169,11 @@ impl Transactions for Sqlite {
                 batch.run(sql, Some(&values)).await
             }
         };
-        if !ended.map_err(CommitError::Failed)? {
+        let explain = |error: Error| match error.to_string().contains("no such savepoint") {
+            true => Error::database("the handler went on after its transaction was rolled back"),
+            false => error,
+        };
+        if !ended.map_err(explain).map_err(CommitError::Failed)? {
             return Err(CommitError::Superseded);
         }
         batch.pending = format!("RELEASE event_{};", batch.handlers);
@@ -175,10 +186,19 @@ impl Transactions for Sqlite {
     }
 }
 
-async fn begin(database: Arc<Sqlite>, session: Option<Session>) -> Result<Session, Error> {
+async fn begin(
+    database: Arc<Sqlite>,
+    session: Option<Session>,
+    may_commit: Arc<AtomicBool>,
+) -> Result<Session, Error> {
     let mut session = match session {
         Some(session) => session,
-        None => database.session().await?,
+        None => {
+            let mut session = database.session().await?;
+            let handle = session.connection.lock_handle().await;
+            (handle.map_err(Fault::from)?).set_commit_hook(move || may_commit.load(SeqCst));
+            session
+        }
     };
     session.run(String::new(), None, Mode::Write).await?;
     if !session.connection.is_in_transaction() {

@@ -208,7 +208,10 @@ impl SqlStore {
                             begun.send(()).unwrap();
                             std::future::pending().await
                         }
-                        After::Ignore(sql) => drop(sqlx::query(sql).execute(tx).await),
+                        After::Ignore(sql) => {
+                            let _ = sqlx::query(sql).execute(&mut *tx).await;
+                            let _ = sqlx::query(insert).bind("after").execute(tx).await;
+                        }
                         After::Require(sql) => drop(sqlx::query(sql).fetch_one(tx).await?),
                         After::UndoNested => {
                             let mut nested = sqlx::Connection::begin(tx).await?;
@@ -231,7 +234,7 @@ pub(crate) enum After {
     Succeed,
     Fail,
     Hang(tokio::sync::oneshot::Sender<()>),
-    /// Runs a statement and ignores its error.
+    /// Runs a statement, and then inserts `after`, ignoring the errors of both.
     Ignore(&'static str),
     /// Fails unless a query gives a row.
     Require(&'static str),
