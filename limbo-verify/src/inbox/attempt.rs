@@ -1,5 +1,7 @@
 //! One attempt at one event, and what follows from how it ended: retries and parking.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,7 +54,18 @@ impl Taken {
         }
     }
 
-    pub(super) async fn run<P: Provider>(&mut self, work: &Work, settings: &Settings) -> Attempted {
+    /// Whether it has been near a crash, and another would park it.
+    pub(super) fn is_at_risk(&self, settings: &Settings) -> bool {
+        self.crash == Crash::Held && self.ordinal() >= settings.max_attempts
+    }
+
+    /// Calls `set_waiting` when the handler begins or ends a wait for a connection or a commit.
+    pub(super) async fn run<P: Provider>(
+        &mut self,
+        work: &Work,
+        settings: &Settings,
+        set_waiting: impl Fn(bool),
+    ) -> Attempted {
         let record = self.record.take();
         let handling = Arc::new(Handling {
             retention: self.retention,
@@ -65,7 +78,17 @@ impl Taken {
         });
         self.event.handling = Some(Arc::clone(&handling));
         let handler = || work(&self.event, self.ticket, &handling);
-        match run(&self.event, settings.handler_timeout, handler).await {
+        let mut running = pin!(run(&self.event, settings.handler_timeout, handler));
+        let mut was_waiting = false;
+        let watched = poll_fn(|context| {
+            let poll = running.as_mut().poll(context);
+            if poll.is_pending() && handling.is_waiting() != was_waiting {
+                was_waiting = !was_waiting;
+                set_waiting(was_waiting);
+            }
+            poll
+        });
+        match watched.await {
             Ok(Attempted::Failed(error)) if handling.is_excused() => {
                 Attempted::Verdict(Verdict::Postpone(error))
             }

@@ -26,7 +26,8 @@ pub(super) struct Holding {
     startable: BTreeMap<Place, Ready>,
     /// Has a key for each record with an event that is startable or running, and holds its others.
     behind: HashMap<u64, VecDeque<Ready>>,
-    running: HashMap<u64, Ticket>,
+    /// Each has a slot, and comes with whether a crash now is to cost it an attempt.
+    running: HashMap<u64, (Ticket, bool)>,
     running_replays: usize,
     /// The numbers of events that were running when the lease was lost.
     unprotected: HashSet<u64>,
@@ -82,9 +83,14 @@ impl Holding {
         }
         let taken = self.startable.pop_first()?.1.taken;
         self.running_replays += usize::from(is_replay);
-        self.running.insert(taken.ticket.number, taken.ticket);
+        self.running
+            .insert(taken.ticket.number, (taken.ticket, true));
         self.bytes -= taken.event.body.len();
         Some(taken)
+    }
+
+    pub(super) fn set_begun(&mut self, ticket: Ticket, has_begun: bool) {
+        self.running.insert(ticket.number, (ticket, has_begun));
     }
 
     pub(super) fn end(&mut self, ticket: Ticket, ending: Option<Ending>, now: Instant) {
@@ -118,7 +124,7 @@ impl Holding {
         let running = self
             .running
             .values()
-            .filter_map(|ticket| ticket.record_lock);
+            .filter_map(|(ticket, _)| ticket.record_lock);
         self.behind = running.map(|record| (record, VecDeque::new())).collect();
     }
 
@@ -147,8 +153,7 @@ impl Holding {
             .values()
             .chain(self.behind.values().flatten());
         let waiting = waiting.map(|ready| (ready.taken.ticket, false));
-        let running = self.running.values().map(|&ticket| (ticket, true));
-        running.chain(waiting).collect()
+        self.running.values().copied().chain(waiting).collect()
     }
 
     pub(super) fn startable(&self) -> usize {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -34,7 +34,7 @@ pub(super) struct Slots {
     runtime: Handle,
     /// Suspects run one at a time. Otherwise an event that kills its worker would be retried beside
     /// those that died with it, until they were all parked.
-    suspect: Semaphore,
+    suspect: Arc<Semaphore>,
     state: Mutex<State>,
 }
 
@@ -59,7 +59,7 @@ impl Slots {
             changed: Notify::new(),
             work,
             runtime: Handle::current(),
-            suspect: Semaphore::new(1),
+            suspect: Arc::new(Semaphore::new(1)),
             state: Mutex::new(State {
                 holding: Holding::new(settings.concurrency),
                 write_at: None,
@@ -84,6 +84,7 @@ impl Slots {
             let slot = Slot {
                 slots: Arc::clone(self),
                 event: None,
+                turn: None,
                 is_open: true,
             };
             let task = self
@@ -105,6 +106,8 @@ impl Slots {
 struct Slot {
     slots: Arc<Slots>,
     event: Option<Taken>,
+    /// Held by a suspect until its ending is noted.
+    turn: Option<OwnedSemaphorePermit>,
     is_open: bool,
 }
 
@@ -134,23 +137,35 @@ impl Slot {
     async fn attempt<P: Provider>(&mut self) -> Option<Ending> {
         let (slots, taken) = (&self.slots, self.event.as_mut()?);
         let settings = &slots.settings;
-        let turn = taken
-            .is_suspect(settings)
-            .then(|| slots.suspect.try_acquire());
-        if let Some(Err(_)) = turn {
-            return Some(taken.postponed(None, settings));
+        let (ticket, was_near_a_crash) = (taken.ticket, taken.crash != Crash::None);
+        if taken.is_suspect(settings) {
+            self.turn = Arc::clone(&slots.suspect).try_acquire_owned().ok();
+            if self.turn.is_none() {
+                return Some(taken.postponed(None, settings));
+            }
+        } else if taken.is_at_risk(settings) {
+            slots.state().holding.set_begun(ticket, false);
+            self.turn = Arc::clone(&slots.suspect).acquire_owned().await.ok();
         }
-        // An event that has been near a crash may cause the next one before it could be reported.
-        if taken.crash != Crash::None {
+        // It may cause the next crash before it could be reported.
+        if was_near_a_crash {
             let (announce, announced) = oneshot::channel();
             {
                 let mut state = slots.state();
+                state.holding.set_begun(ticket, true);
                 state.announcing.push(announce);
                 slots.write_by(&mut state, Instant::now());
             }
             announced.await.ok()?;
         }
-        let attempted = taken.run::<P>(&slots.work, settings).await;
+        let set_waiting = |is_waiting: bool| {
+            if !was_near_a_crash {
+                let mut state = slots.state();
+                state.holding.set_begun(ticket, !is_waiting);
+                slots.write_by(&mut state, Instant::now() + SOON);
+            }
+        };
+        let attempted = taken.run::<P>(&slots.work, settings, set_waiting).await;
         taken.end(attempted, settings)
     }
 
@@ -162,6 +177,7 @@ impl Slot {
             let moment = if can_wait { now + SOON } else { now };
             self.slots.write_by(&mut state, moment);
         }
+        self.turn = None;
     }
 }
 

@@ -69,6 +69,10 @@ impl Handling {
         self.notes().excused = true;
     }
 
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.notes().waiting_since.is_some()
+    }
+
     pub(crate) fn is_excused(&self) -> bool {
         self.notes().excused
     }

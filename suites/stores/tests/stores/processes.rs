@@ -21,6 +21,7 @@ on!(sql:
     kill_9_leaves_each_in_tx_exactly_once,
     kill_9_leaves_each_transaction_exactly_once,
     an_event_that_kills_its_worker_is_parked_alone,
+    a_crash_does_not_park_events_that_never_ran,
 );
 
 async fn two_receivers_handle_each_event_once(db: Db) {
@@ -101,6 +102,8 @@ async fn under_fire(db: &Db, mode: &str) -> (Vec<String>, Vec<Process>) {
             processes[place] = start(place).await;
         }
         let stuck = sample("stuck");
+        // On a slow machine the load outruns the workers, and this event is at the back of it.
+        over.store(true, SeqCst);
         tokio::join!(balancer.deliver(&stuck), async {
             until("a handler is stuck", async || {
                 !logged(db, "stuck").is_empty()
@@ -112,7 +115,6 @@ async fn under_fire(db: &Db, mode: &str) -> (Vec<String>, Vec<Process>) {
             processes[place].child.kill().await.unwrap();
             processes[place] = start(place).await;
         });
-        over.store(true, SeqCst);
         processes
     };
     let load = (0..16).map(async |_| {
@@ -161,12 +163,20 @@ async fn kill_9_leaves_each_transaction_exactly_once(db: Db) {
 }
 
 async fn an_event_that_kills_its_worker_is_parked_alone(db: Db) {
+    with_a_fatal_event(db, 6).await;
+}
+
+async fn a_crash_does_not_park_events_that_never_ran(db: Db) {
+    with_a_fatal_event(db, 1).await;
+}
+
+async fn with_a_fatal_event(db: Db, attempts: u32) {
     let inbox = db.inbox().await;
     for id in ["a", "b", "fatal", "c"] {
         put(&inbox, id).await;
     }
     let mut command = replica(&db, "inbox", 1000);
-    let command = command.env("MAX_ATTEMPTS", "6");
+    let command = command.env("MAX_ATTEMPTS", attempts.to_string());
     let mut process = None::<Process>;
     until("the inbox settles", async || {
         if process
@@ -182,7 +192,7 @@ async fn an_event_that_kills_its_worker_is_parked_alone(db: Db) {
 
     let parked = inbox.list(&State::Parked.into(), 0, 9).await.unwrap();
     let found: Vec<_> = parked.iter().map(|e| (&*e.id, e.attempts)).collect();
-    assert_eq!(found, [("fatal", 6)]);
+    assert_eq!(found, [("fatal", attempts)]);
     assert!(
         parked[0]
             .last_error

@@ -44,7 +44,12 @@ async fn with_a_locked_event(db: Db, way: Way) {
         let worker = replica.try_work(way, &runs, LEASE, HOUR);
         worker.await.unwrap();
     }
-    until_there_are(&db, 17, "limbo_verify_leases, unnest(begun)").await;
+    until_there_are(
+        &db,
+        17,
+        "limbo_verify_leases, unnest(numbers) WHERE part = 0",
+    )
+    .await;
 
     let lock = Lock::by(
         &db,

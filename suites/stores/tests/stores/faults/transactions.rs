@@ -11,13 +11,39 @@ use tower::ServiceExt;
 use super::ids;
 use super::service::{Runs, Way, either};
 use crate::db::{After, Db, SqlStore};
-use crate::events::{HOUR, event, put, sample, secret, settled, verifier};
+use crate::events::{HOUR, event, put, sample, secret, settled, until, verifier};
 
 on!(sql:
     a_second_once_in_tx_is_an_error_and_a_repeat_is_skipped,
     a_bad_transaction_costs_the_others_nothing,
     a_transaction_that_ends_the_shared_one_costs_its_neighbour_nothing,
 );
+
+on!(postgres: an_event_that_waits_for_a_connection_has_not_begun);
+
+/// A crash costs an attempt to the events that the lease lists as begun.
+async fn an_event_that_waits_for_a_connection_has_not_begun(db: Db) {
+    for way in [Way::InTx, Way::OnceInTx] {
+        let (handle, runs) = (SqlStore::replica(&db).await, Runs::default());
+        for id in ids("slow", 16) {
+            put(handle.inbox(), &format!("{id}-{}", way as u8)).await;
+        }
+        let worker = handle.work(way, &runs).await;
+        // Handlers have three quarters of a pool of 10.
+        runs.reach(7).await;
+        until("the lease says so", async || {
+            db.count("limbo_verify_leases, unnest(numbers) WHERE part = 0")
+                .await
+                == 16
+                && db.count("limbo_verify_leases, unnest(begun)").await == 7
+        })
+        .await;
+        runs.release();
+        settled(handle.inbox()).await;
+        worker.drain().await;
+    }
+    assert_eq!(db.count("activity").await, 32);
+}
 
 /// Fails unless the second of two transactions is refused, through any handle on the same tables.
 async fn twice(db: [SqlStore; 2], event: Event<Labyrinthe>) -> Result<(), String> {
