@@ -43,7 +43,7 @@ pub(super) async fn find(
         (None, Some(schema)) if may_create => (false, schema),
         (None, _) if may_create => {
             return Err(Error::Setup(
-                "no schema in the connection's search_path exists".into(),
+                "the connection's search_path has no schema that exists and that this role has USAGE on".into(),
             ));
         }
         (None, _) => return Err(crate::sql::no_tables()),
