@@ -9,6 +9,7 @@ use std::fmt::Write as _;
 use limbo_verify::backend::{Ending, Exchange, Next, Reply, Ticket};
 
 use super::consumer::Place;
+use super::fetch::fetch;
 use super::take::{self, Look};
 use crate::driver::millis;
 use crate::sql::{Connection, Dialect, Fault, Row};
@@ -62,7 +63,7 @@ pub(super) async fn write(
     let rows: Vec<Option<u64>> = Row::firsts(connection.commit(script).await?)?;
     Ok(Reply {
         taken: match rows.last() {
-            Some(&Some(bytes)) => take::fetch(connection, place, bytes).await?,
+            Some(&Some(bytes)) => fetch(connection, place, bytes).await?,
             _ => Vec::new(),
         },
         lost: has_lease && !rows.contains(&None),

@@ -4,6 +4,7 @@ mod bulk;
 mod consumer;
 mod endpoint;
 mod entry;
+mod fetch;
 mod filing;
 #[cfg(feature = "metrics")]
 mod gauges;

@@ -26,7 +26,7 @@ impl dyn Connection + '_ {
             // The driver allocates for each value and wakes this thread for each row, at more cost
             // than the query's. So all come as one value.
             let columns = columns.iter().map(|column| match column {
-                Selected::Int(value) => format!("{value}, ','"),
+                Selected::Int(value) => format!("CAST({value} AS INTEGER), ','"),
                 Selected::Bytes(value) => format!("octet_length({value}), ',', {value}"),
             });
             let columns = separated(columns, ", ");

@@ -51,8 +51,12 @@ fn a_provider_from_another_crate_is_verified_by_its_own_rules() {
     assert_eq!(unset.to_string(), "FOURTH_SHOP_WEBHOOK_SECRET is not set");
 
     let body = br#"{"name":"hello","challenge":"c"}"#;
-    let verified = verifier::<Fourth>().verify(body, &signed::<Fourth>(body));
-    assert_eq!(verified.unwrap().challenge(), Some("c"));
+    // A challenge runs no handler, so its age does not matter.
+    for time in [NOW, 0] {
+        let header = limbo_verify::sign::<Fourth>(body, &crate::secret(), time);
+        let verified = verifier::<Fourth>().verify(body, &header);
+        assert_eq!(verified.unwrap().challenge(), Some("c"));
+    }
 }
 
 #[test]
