@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use limbo_verify::receiver::{Inbox, Put, StoreError, Tenant, TenantFrom, async_trait};
-use limbo_verify::{InboxReceiver, RawEvent};
+use limbo_verify::{InboxReceiver, Labyrinthe, RawEvent};
 use tokio::time::Instant;
 
 use crate::faulty::{Faulty, Health};
@@ -182,7 +182,6 @@ async fn an_inbox_stores_any_envelope_that_has_an_id_and_a_receiver_refuses_it()
 
 #[tokio::test]
 async fn an_inbox_still_needs_an_id_and_proof_of_freshness() {
-    use limbo_verify::Labyrinthe;
     let receiver = Receiver::<Labyrinthe>::builder(verifier()).retention(31 * DAY);
     let receiver = receiver.start_inbox(List::default()).await.unwrap();
     for (body, code) in [
@@ -234,4 +233,26 @@ async fn the_log_line_names_each_field_read_as_absent_but_not_its_value() {
                 at `data.previous_status`: expected a string, found map";
     assert_eq!(log.matches(note).count(), 2, "{log}");
     assert!(!log.contains("private"), "{log}");
+}
+
+#[tokio::test]
+async fn a_missing_time_is_not_taken_for_1970() {
+    let clock = Clock::fixed(Timestamp::UNIX_EPOCH);
+    let verifier = Verifier::<Labyrinthe>::new(secret()).clock(clock);
+    let receiver = Receiver::builder(verifier).retention(31 * DAY);
+    let receiver = receiver.start_inbox(List::default()).await.unwrap();
+    let body = r#"{"id":"a","event":"t"}"#;
+    let header = limbo_verify::sign::<Labyrinthe>(body.as_bytes(), &secret(), 0);
+    assert_eq!(receiver.receive(body, &header).await.code(), "bad_payload");
+}
+
+#[test]
+fn a_raw_event_keeps_the_change_of_the_event_that_it_is_made_from() {
+    let data = r#"{"album":{"id":7,"title":"x"},"status":"approved"}"#;
+    let body = format!(
+        r#"{{"id":"a","type":"album.status_changed","created_at":"2030-03-17T17:46:40Z","data":{data}}}"#
+    );
+    let raw = RawEvent::from(&Event::<Limbo>::from_trusted(body).unwrap());
+    assert_eq!(raw.change().unwrap().record, "album:7");
+    assert_eq!((raw.attempt(), raw.replay(), raw.current()), (1, 0, None));
 }

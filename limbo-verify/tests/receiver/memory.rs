@@ -175,3 +175,11 @@ async fn a_receiver_on_it_is_healthy_until_it_drains() {
     receiver.drain().await;
     assert!(!receiver.is_healthy().await);
 }
+
+#[test]
+fn only_its_holder_renews_a_claim() {
+    let (store, token) = (MemoryStore::new(), Token::random());
+    at_once(store.claim(key("a"), token, LEASE));
+    assert!(at_once(store.renew(key("a"), token, LEASE)));
+    assert!(!at_once(store.renew(key("a"), Token::random(), LEASE)));
+}
