@@ -77,7 +77,7 @@ async fn a_claim_ends_with_the_lease_of_a_killed_process(db: Db) {
     assert_eq!(logged(&db, "handled"), ["slow"]);
 }
 
-/// Kills one of two processes under load: at random moments, and then between a handler's write
+/// Kills one of two processes at random moments under load, and then between a handler's write
 /// and its commit. Gives the ids that got a 2xx, and the processes that are left running.
 async fn under_fire(db: &Db, mode: &str) -> (Vec<String>, Vec<Process>) {
     let kills = if full_size() { 100 } else { 6 };

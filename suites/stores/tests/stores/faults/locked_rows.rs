@@ -50,6 +50,10 @@ async fn with_a_locked_event(db: Db, way: Way) {
         "limbo_verify_leases, unnest(numbers) WHERE part = 0",
     )
     .await;
+    // Of transactions, some still wait for a connection.
+    if way == Way::Plain {
+        until_there_are(&db, 17, "limbo_verify_leases, unnest(begun)").await;
+    }
 
     let lock = Lock::by(
         &db,
