@@ -1,5 +1,4 @@
-//! Our statements on PostgreSQL, sent through sqlx with no worker around them. No change to the
-//! worker could beat these.
+//! Our statements on PostgreSQL, sent through sqlx with no worker around them.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -20,7 +19,8 @@ const DRAINERS: usize = 2;
 
 impl Trial<'_> {
     /// Accepts one campaign, while the two messages of `in_tx` are sent for each event of another.
-    /// Nothing is leased, read, decoded or logged.
+    /// Those are not leased, read, decoded or logged. With no status to go by, the upsert is the
+    /// rival's.
     pub async fn bare_accept_and_upsert(self) -> f64 {
         let (events, arriving) = (self.campaign.len(), Campaign::of(self.campaign.len()));
         let receiver = self.open(&Tally::of(0)).await;

@@ -56,33 +56,20 @@ pub trait Service: Send + Sync {
     async fn stop(&self);
 }
 
-/// Has `tasks` tasks share the campaign's deliveries, each doing one at a time.
-pub async fn share<F>(
-    campaign: &Campaign,
-    tasks: usize,
-    each: impl Fn(Delivery) -> F + Clone + Send + 'static,
-) where
-    F: Future<Output = ()> + Send,
-{
+/// Has `callers` tasks share the campaign's deliveries, each sending one at a time.
+pub async fn deliver(service: &Arc<dyn Service>, campaign: &Campaign, callers: usize) {
     let next = Arc::new(AtomicUsize::new(0));
-    let task = |_| {
-        let (all, next, each) = (campaign.deliveries.clone(), next.clone(), each.clone());
+    let caller = |_| {
+        let (all, next, service) = (campaign.deliveries.clone(), next.clone(), service.clone());
         async move {
             while let Some(delivery) = all.get(next.fetch_add(1, Relaxed)) {
-                each(delivery.clone()).await;
+                service.deliver(delivery).await;
             }
         }
     };
-    JoinSet::from_iter((0..tasks).map(task)).join_all().await;
-}
-
-pub async fn deliver(service: &Arc<dyn Service>, campaign: &Campaign, callers: usize) {
-    let service = service.clone();
-    share(campaign, callers, move |delivery| {
-        let service = service.clone();
-        async move { service.deliver(&delivery).await }
-    })
-    .await;
+    JoinSet::from_iter((0..callers).map(caller))
+        .join_all()
+        .await;
 }
 
 /// Stores a campaign as fast as can be, for a row that times something else.

@@ -77,10 +77,7 @@ fn taken(row: &mut Row, provider: &'static str) -> Result<Taken, Fault> {
             _ => Crash::Counted,
         },
         retention: Duration::from_micros(row.next()?),
-        record: {
-            let (name, history): (Option<String>, Vec<u8>) = (row.next()?, row.next()?);
-            name.map(|name| (name, history))
-        },
+        record: row.next::<Option<String>>()?.zip(Some(row.next()?)),
         elsewhere: match row.next::<i64>()? {
             0 => Claim::Acquired,
             1 => Claim::InFlight,

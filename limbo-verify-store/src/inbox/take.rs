@@ -184,7 +184,7 @@ pub(super) fn take(place: &Place, exchange: &Exchange, look: &Look) -> String {
         )
     });
     let heads = separated(heads, " UNION ALL ");
-    // Running totals are half of the cost, so an assumed look takes all of its lane's head or none.
+    // An assumed look spares the running totals, and takes all of its lane's head or none.
     let chosen = match look.is_assumed {
         true => format!("({heads}) AS heads HAVING sum(size) <= {bytes}"),
         false => format!(

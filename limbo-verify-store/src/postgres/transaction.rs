@@ -185,12 +185,7 @@ impl Transactions for Postgres {
 
 /// The procedure is in the second migration. It also makes the commit durable.
 fn call(finish: Finish<'_>) -> String {
-    let (
-        Finish {
-            ticket, qualifier, ..
-        },
-        sql,
-    ) = (&finish, finish.endpoint.sql);
+    let (sql, ticket, qualifier) = (finish.endpoint.sql, finish.ticket, finish.qualifier);
     format!(
         "CALL {qualifier}limbo_verify_finish({}, {}, {}, {}, {});",
         sql.bytes(qualifier.trim_end_matches('.')),
